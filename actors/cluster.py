@@ -1,0 +1,73 @@
+"""Joining the cluster that a job was submitted to, or starting one that stays on this machine."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+
+from earwitness.errors import UserError
+
+_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this is what keeps Ray's ports on loopback.
+    "GLOO_SOCKET_IFNAME": _INTERFACE,
+    "NCCL_SOCKET_IFNAME": _INTERFACE,
+    "VLLM_HOST_IP": "127.0.0.1",
+}
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def connect(**embedded: Any) -> Iterator[None]:
+    """Be on a cluster for the length of the block. `embedded` goes to `ray.init` if we start our own."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        if address := os.environ.get("RAY_ADDRESS"):
+            _join(address)
+        else:
+            _start(embedded)
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def private_environment() -> Iterator[None]:
+    """While this lasts, new Ray processes listen on loopback and ask no cloud who it is.
+
+    Ray's dashboard process queries cloud metadata addresses at every start, even when it is switched off,
+    unless `~/ray_bootstrap_config.yaml` exists. So Ray's own processes get a home that has one.
+    """
+    home = Path(tempfile.mkdtemp(prefix="earwitness-ray-"))
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)  # Otherwise Ray would keep one under that home.
+    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
+    # The home is not removed on leaving: the dashboard may look for the file later than that.
+    with patch.dict(os.environ, LOOPBACK | {"HOME": str(home)}):
+        yield
+
+
+def _start(options: dict[str, Any]) -> None:
+    workers = {"env_vars": {"HOME": str(Path.home())}}  # Their model caches are in the real one.
+    no_cuda = {"num_gpus": 0} if sys.platform == "darwin" else {}  # Ray counts Apple's GPU as one.
+    with private_environment():
+        defaults = {"include_dashboard": False, "logging_level": logging.ERROR, "runtime_env": workers}
+        ray.init(address="local", **(defaults | no_cuda | options))
+
+
+def _join(address: str) -> None:
+    try:
+        ray.init(logging_level=logging.ERROR)
+    except ConnectionError as error:
+        raise UserError(f"No cluster answers at RAY_ADDRESS={address}. Start it, or unset the variable.") from error

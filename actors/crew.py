@@ -1,0 +1,59 @@
+"""A job's engines and learners, on resources that are reserved together."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ray.util.placement_group import PlacementGroup
+
+from actors.compute import Compute, Plan, make_plan
+from actors.engines import build_engine
+from actors.placement import reserve, supply
+from actors.pool import Pool, fetch
+from earwitness.models.family import Model
+
+ENGINE_RESTARTS = 3
+
+
+@dataclass(frozen=True)
+class Crew:
+    plan: Plan
+    group: PlacementGroup
+    engines: Pool
+
+
+@contextmanager
+def hire(
+    model: Model,
+    compute: Compute,
+    max_tokens: int,
+    lora_rank: int | None,
+    engines: int,
+    learners: int = 0,
+    overlap: bool = False,
+) -> Iterator[Crew]:
+    """Start the engines, and keep seats for `learners`. Leaving the block ends every actor on those seats."""
+    plan = make_plan(compute, engines, learners, overlap, *supply())
+    purpose = f"{engines} engine(s)" + (f" and {learners} learner(s)" if learners else "")
+    with ExitStack() as stack:
+        group = stack.enter_context(reserve(plan.bundles, purpose, compute.wait_seconds))
+        builds = [partial(build_engine, model, plan, max_tokens, lora_rank)] * engines
+        pool = Pool("engine", builds, group, plan.engines, ENGINE_RESTARTS, compute.engine_python)
+        loading = stack.enter_context(closing(pool)).start()
+        if plan.shared_gpus:
+            fetch(loading)  # vLLM measures free memory as it starts, and fails if a learner moves that.
+        yield Crew(plan, group, pool)
+
+
+def peak_memory(_: Any) -> float:
+    """Inside an actor: the most gigabytes that it has held, of its GPU or else of main memory."""
+    import resource
+    import sys
+
+    import torch
+
+    if torch.cuda.is_available() and torch.cuda.is_initialized():
+        return torch.cuda.max_memory_reserved() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -1,0 +1,28 @@
+"""Building an engine inside an actor, and sending it adapters."""
+
+import uuid
+from functools import partial
+
+import ray
+
+from actors.compute import Plan
+from earwitness.adapters import Adapter
+from earwitness.engine import AdapterVersion, Engine
+from earwitness.models.family import Model
+
+
+def build_engine(model: Model, plan: Plan, max_tokens: int, lora_rank: int | None) -> Engine:
+    """`max_tokens` bounds a prompt and its completion together; `lora_rank` is None if no adapter will come."""
+    if plan.vllm:
+        from actors.vllm_engine import VllmEngine
+
+        return VllmEngine(model.open(), plan, max_tokens, lora_rank)
+    from earwitness.models.local_engine import TransformersEngine
+
+    return TransformersEngine(model.open(), plan.device, plan.dtype)
+
+
+def publish(adapter: Adapter | ray.ObjectRef) -> AdapterVersion:
+    """A new version. Engines pull it from Ray's object store, so they need no shared disk."""
+    reference = adapter if isinstance(adapter, ray.ObjectRef) else ray.put(adapter)
+    return AdapterVersion(uuid.uuid4().hex, partial(ray.get, reference))

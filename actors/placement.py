@@ -1,0 +1,46 @@
+"""Reserving a plan's resources, all or nothing."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from actors.compute import CPU_SHARE, Seat
+from earwitness.errors import UserError
+
+
+def supply() -> tuple[float, float]:
+    """The cluster's CPUs and CUDA GPUs."""
+    resources = ray.cluster_resources()
+    return resources.get("CPU", 0), 0 if sys.platform == "darwin" else resources.get("GPU", 0)
+
+
+@contextmanager
+def reserve(bundles: Sequence[Mapping[str, float]], purpose: str, wait_seconds: float) -> Iterator[PlacementGroup]:
+    group = placement_group([dict(bundle) for bundle in bundles], strategy="PACK")
+    try:
+        if not group.wait(wait_seconds):
+            need = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU")}
+            widest = max(bundle.get("GPU", 0) for bundle in bundles)
+            raise UserError(
+                f"{purpose} need {_describe(need)}{f', {widest:g} GPUs to a node' if widest > 1 else ''}. "
+                f"The cluster has {_describe(ray.cluster_resources())}, of which "
+                f"{_describe(ray.available_resources())} are free. Ask for fewer, or raise "
+                "--compute.wait_seconds if more are on their way."
+            )
+        yield group
+    finally:
+        remove_placement_group(group)
+
+
+def seat_options(group: PlacementGroup, seat: Seat) -> dict[str, Any]:
+    strategy = PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=seat.bundle)
+    return {"num_cpus": CPU_SHARE, "num_gpus": seat.gpus, "scheduling_strategy": strategy}
+
+
+def _describe(resources: Mapping[str, float]) -> str:
+    return f"{resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} GPUs"

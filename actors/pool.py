@@ -1,0 +1,109 @@
+"""The one actor class, and the one pool of it. Engines, learners and analyzers are plain objects inside."""
+
+import os
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+from actors.compute import Seat
+from actors.placement import seat_options
+from earwitness.errors import UserError
+
+Result = TypeVar("Result")
+BATCHES_AHEAD = 3
+
+
+@ray.remote
+class Worker:
+    def __init__(self, name: str, build: Callable[[], Any], threads: int) -> None:
+        self.name, self.build, self.threads = name, build, threads
+        self.inside: Any = None
+
+    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+        # Built here and not in __init__, where Ray would report any error as the actor's death.
+        if self.inside is None:
+            import torch
+
+            torch.set_num_threads(min(self.threads, os.cpu_count() or 1))
+            self.inside = self.build()
+        return function(self.inside, *args)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def fetch(references: Any) -> Any:
+    """`ray.get`, but an actor's UserError arrives as itself."""
+    try:
+        return ray.get(references)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, UserError):
+            raise error.cause from None
+        raise
+
+
+class Pool:
+    """Actors that run `function(the object inside, *args)`. With `restarts`, Ray redoes a dead one's work."""
+
+    def __init__(
+        self,
+        role: str,
+        builds: Sequence[Callable[[], Any]],
+        group: PlacementGroup,
+        seats: Sequence[Seat],
+        restarts: int = 0,
+        python: str | None = None,
+    ) -> None:
+        self.role = role
+        options = {"max_restarts": restarts, "max_task_retries": restarts}
+        environment = {"runtime_env": {"py_executable": python}} if python else {}
+        self.workers = [
+            Worker.options(  # type: ignore[attr-defined]
+                name=f"{role}-{rank}-{uuid.uuid4().hex[:6]}", **seat_options(group, seat), **options, **environment
+            ).remote(f"{role}-{rank}", build, seat.threads)
+            for rank, (build, seat) in enumerate(zip(builds, seats, strict=True))
+        ]
+
+    def __len__(self) -> int:
+        return len(self.workers)
+
+    def submit(self, rank: int, function: Callable[..., Any], *args: Any) -> ray.ObjectRef:
+        return self.workers[rank].call.options(name=f"{self.role}.{function.__name__}").remote(function, *args)
+
+    def everywhere(self, function: Callable[..., Any], *args: Any) -> list[ray.ObjectRef]:
+        return [self.submit(rank, function, *args) for rank in range(len(self))]
+
+    def start(self) -> list[ray.ObjectRef]:
+        """Begin loading. The references are ready when the actors are."""
+        return self.everywhere(start)
+
+    def scatter(
+        self, function: Callable[..., list[Result]], items: Sequence[Any], *args: Any
+    ) -> Callable[[], list[Result]]:
+        """Give each actor an equal run of `items` now. Calling the result waits for theirs, joined in order."""
+        size = -(-len(items) // len(self))
+        runs = (items[start : start + size] for start in range(0, len(items), size))
+        references = [self.submit(rank, function, some, *args) for rank, some in enumerate(runs)]
+        return lambda: [result for some in fetch(references) for result in some]
+
+    def map(self, function: Callable[..., Result], batches: Iterable[Any], *args: Any) -> Iterator[Result]:
+        """Stream batches through all the actors, holding only a few at a time."""
+        pending: deque[ray.ObjectRef] = deque()
+        for index, batch in enumerate(batches):
+            pending.append(self.submit(index % len(self), function, batch, *args))
+            if len(pending) >= BATCHES_AHEAD * len(self):
+                yield fetch(pending.popleft())
+        while pending:
+            yield fetch(pending.popleft())
+
+    def close(self) -> None:
+        for worker in self.workers:
+            ray.kill(worker)
+
+
+def start(inside: Any) -> None:
+    """Nothing, since any first call builds the object."""

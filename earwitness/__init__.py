@@ -1,0 +1,1 @@
+"""Earwitness trains audio models to answer from what they hear."""

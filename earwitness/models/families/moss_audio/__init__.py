@@ -1,0 +1,64 @@
+"""MOSS-Audio: a Whisper-like encoder that feeds Qwen3's input and, through DeepStack, its first layers."""
+
+from typing import Any
+
+import torch
+from transformers import AutoConfig, PreTrainedConfig, Qwen3Config
+
+from earwitness.models.family import Family, Model
+from earwitness.models.network import Network
+from earwitness.models.sources import read_json
+
+HOP = 160
+PUBLISHED_IDS = {"audio_start_id": 151669, "audio_token_id": 151654, "audio_end_id": 151670}
+TOKENS_PER_MARKER, SECONDS_PER_MARKER = 25, 2
+DIGIT_ZERO = 15
+
+
+class MossAudioConfig(PreTrainedConfig):
+    """Lets transformers and vLLM read config.json without remote code. Neither registers a class for it."""
+
+    model_type = "moss_audio"
+
+    def get_text_config(self, *args: Any, **kwargs: Any) -> PreTrainedConfig:
+        return Qwen3Config(**self.language_config) if hasattr(self, "language_config") else self
+
+
+AutoConfig.register(MossAudioConfig.model_type, MossAudioConfig, exist_ok=True)
+
+
+class MossAudio(Family):
+    decoder_path = vllm_decoder_path = "language_model"
+    after_audio = "\n"
+    vllm_compiles = False  # Tracing during a warm-up with no audio could drop DeepStack without an error.
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        path = self.folder / "processor_config.json"
+        stored = read_json(path) if path.exists() else {}
+        self._ids = {name: stored.get(name, default) for name, default in PUBLISHED_IDS.items()}
+        self.audio_start, self.audio_id, self.audio_end = self._ids.values()
+        self.context_tokens = self.config["language_config"]["max_position_embeddings"]
+
+    def audio_ids(self, samples: int) -> list[int]:
+        chunk = 2 * self.config["audio_config"].get("n_window", 200)
+        chunks, frames = divmod(samples // HOP, chunk)
+        rows = chunks * -(-chunk // 8) + -(-frames // 8)
+        markers, rest = divmod(rows, TOKENS_PER_MARKER) if self.model.time_markers else (0, rows)
+        ids = []
+        for marker in range(1, markers + 1):
+            ids += [self.audio_id] * TOKENS_PER_MARKER
+            ids += [DIGIT_ZERO + int(digit) for digit in str(marker * SECONDS_PER_MARKER)]
+        return ids + [self.audio_id] * rest
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> Network:
+        from earwitness.models.families.moss_audio.network import MossNetwork
+
+        return MossNetwork.load(self.model.source.folder(weights=True), self.audio_id, device, dtype)
+
+    def vllm_options(self) -> dict[str, Any]:
+        processor = {**self._ids, "enable_time_marker": self.model.time_markers}
+        return super().vllm_options() | {"mm_processor_kwargs": processor}
+
+
+FAMILY = MossAudio

@@ -1,0 +1,68 @@
+"""PEFT's LoRA layers on a network's decoder, and the way weights get in and out of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import peft
+import torch
+from torch import Tensor, nn
+
+from earwitness.adapters import Adapter, LoraSettings
+from earwitness.errors import UserError
+from earwitness.models.network import Network
+
+
+class Lora:
+    """Adapts `network` in place. The new parameters are float32 whatever the base is."""
+
+    def __init__(self, network: Network, start: Adapter | LoraSettings) -> None:
+        self.alpha, self.rank = start.alpha, start.rank
+        targets = start.modules if isinstance(start, Adapter) else list(start.targets)
+        config = peft.LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets)
+        self._peft = peft.get_peft_model(network.decoder, config)
+        self.parameters: dict[str, nn.Parameter] = {
+            name.replace(".default.", "."): parameter
+            for name, parameter in network.decoder.named_parameters()
+            if ".lora_" in name
+        }
+        if isinstance(start, Adapter):
+            self.load(start)
+
+    def fits(self, adapter: Adapter) -> bool:
+        same_scale = (adapter.alpha, adapter.rank) == (self.alpha, self.rank)
+        return same_scale and adapter.weights.keys() == self.parameters.keys()
+
+    @torch.no_grad()
+    def load(self, adapter: Adapter) -> None:
+        wanted = {(name, tuple(parameter.shape)) for name, parameter in self.parameters.items()}
+        if odd := wanted ^ {(name, weight.shape) for name, weight in adapter.weights.items()}:
+            raise UserError(
+                f"The adapter does not fit this model: {min(odd)[0]} is missing, extra or of another shape. "
+                "Give the model that it was trained on."
+            )
+        for name, parameter in self.parameters.items():
+            parameter.copy_(torch.tensor(adapter.weights[name]))
+
+    def export(self) -> Adapter:
+        weights = {name: value.detach().to("cpu", copy=True).numpy() for name, value in self.parameters.items()}
+        return Adapter(self.alpha, weights)
+
+    def tensors(self, adapter: Adapter) -> dict[str, Tensor]:
+        """An adapter of this shape, on this device."""
+        return {name: torch.tensor(adapter.weights[name]).to(value) for name, value in self.parameters.items()}
+
+    @contextmanager
+    def swapped(self, tensors: dict[str, Tensor]) -> Iterator[None]:
+        """Compute with other weights for a while, with no copy and no gradient."""
+        own = {name: parameter.data for name, parameter in self.parameters.items()}
+        try:
+            for name, parameter in self.parameters.items():
+                parameter.data = tensors[name]
+            with torch.no_grad():
+                yield
+        finally:
+            for name, parameter in self.parameters.items():
+                parameter.data = own[name]
+
+    def remove(self) -> None:
+        self._peft.unload()

@@ -1,0 +1,77 @@
+"""The weights of an audio-language model: an audio encoder, a transformers decoder and a head."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from earwitness.audio import Clip
+from earwitness.engine import Prompt
+from earwitness.models import attention
+from earwitness.models.attention import Attend, TreeAttention
+from earwitness.models.packing import Packed, pack
+
+
+@dataclass(frozen=True)
+class Batch:
+    packed: Packed
+    audio: Tensor
+    """[rows, ...] The encoded clips that `packed.ids` point at."""
+
+
+class Network(nn.Module, ABC):
+    def __init__(self, decoder: Any, head: nn.Linear, audio_id: int) -> None:
+        super().__init__()
+        self.decoder, self.head, self.audio_id = decoder, head, audio_id
+        decoder.config._attn_implementation = attention.NAME
+
+    @abstractmethod
+    def encode(self, waveforms: Sequence[np.ndarray]) -> list[Tensor]:
+        """One [rows, ...] tensor for each clip, which does not depend on the other clips."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    @torch.no_grad()
+    def batch(self, prompts: Sequence[Prompt]) -> Batch:
+        """Pack prompts, encoding each distinct clip once."""
+        clips = list(dict.fromkeys(prompt.clip for prompt in prompts))
+        encoded = self.encode([clip.load() for clip in clips])
+        return self.batch_encoded(prompts, dict(zip(clips, encoded, strict=True)))
+
+    def batch_encoded(self, prompts: Sequence[Prompt], encoded: dict[Clip, Tensor]) -> Batch:
+        starts = dict(zip(encoded, np.cumsum([0, *map(len, encoded.values())]), strict=False))
+        sequences = []
+        for prompt in prompts:
+            ids, rows = np.array(prompt.ids, np.int64), len(encoded[prompt.clip])
+            # Only the first ones stand for audio: a model may sample the placeholder like any token.
+            slots = np.flatnonzero(ids == self.audio_id)[:rows]
+            if len(slots) != rows:
+                raise ValueError(f"The prompt has {len(slots)} audio tokens, and its clip has {rows} rows.")
+            ids[slots] = -1 - starts[prompt.clip] - np.arange(rows)
+            sequences.append(ids)
+        return Batch(pack(sequences), torch.cat(list(encoded.values())))
+
+    def forward(self, batch: Batch, attend: Attend | None = None) -> Tensor:
+        """Final hidden states, [tokens, width]."""
+        ids, positions = (torch.from_numpy(x).to(self.device) for x in (batch.packed.ids, batch.packed.positions))
+        slots = torch.nonzero(ids < 0)[:, 0]
+        embeddings = self.decoder.embed_tokens(ids.clamp(min=0))
+        inputs = self.hear(embeddings, slots, batch.audio[-1 - ids[slots]])
+        return self.decode(positions, attend or TreeAttention(batch.packed, self.device), **inputs)
+
+    def hear(self, embeddings: Tensor, slots: Tensor, audio: Tensor) -> dict[str, Any]:
+        """The decoder's inputs once the rows of `audio` take their `slots` in [tokens, width] embeddings."""
+        return {"inputs_embeds": embeddings.index_copy(0, slots, audio.to(embeddings.dtype))[None]}
+
+    def decode(self, positions: Tensor, attend: Attend, **inputs: Any) -> Tensor:
+        dtype = self.head.weight.dtype
+        # LoRA stays in float32 beside a bfloat16 base; autocast runs its products in bfloat16 too.
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            output = self.decoder(position_ids=positions[None], attend=attend, use_cache=False, **inputs)
+        return output.last_hidden_state[0].to(dtype)

@@ -1,0 +1,74 @@
+"""Where a model's files come from: a folder, an fsspec URI or a hub id."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from earwitness import storage
+from earwitness.errors import UserError, require
+
+SMALL_FILES = ["*.json", "*.txt", "*.jinja"]
+_SAMPLE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model at a fixed revision, which every node resolves to the same files."""
+
+    name: str
+    revision: str
+    on_hub: bool
+
+    @classmethod
+    def find(cls, name: str) -> "Source":
+        if storage.exists(storage.join(name, "config.json")):
+            name = storage.absolute(name)
+            return cls(name, _fingerprint(storage.local_folder(name)), on_hub=False)
+        require(
+            re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not storage.exists(name),
+            f"{name} holds no config.json. Give a model's folder, or a hub id such as owner/name.",
+        )
+        return cls(name, _download(name, None, SMALL_FILES).name, on_hub=True)
+
+    def folder(self, weights: bool = False) -> Path:
+        if not self.on_hub:
+            require(
+                storage.exists(self.name),
+                f"This node cannot see {self.name}. Put the model on shared storage, or give a hub id or URI.",
+            )
+            return storage.local_folder(self.name)
+        return _download(self.name, self.revision, [*SMALL_FILES, "*.safetensors"] if weights else SMALL_FILES)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path} ({error}). Download the model again.") from error
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except OSError as error:
+        raise UserError(
+            f"{name} is no folder here, and the Hugging Face hub did not give it: {str(error).splitlines()[0]} "
+            "Check the name; for a gated model, accept its terms and set HF_TOKEN."
+        ) from error
+
+
+def _fingerprint(folder: Path) -> str:
+    """A hash of the settings and of 16 stretches of each weight file: all of a small one, 16 MB of a large."""
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")]):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for start in range(0, size, max(_SAMPLE_BYTES, size // 16)):
+                file.seek(start)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The pocket model: MOSS-Audio at under a million parameters, trained from nothing on a CPU."""

@@ -1,0 +1,34 @@
+"""The pocket model's recipe."""
+
+import json
+from dataclasses import dataclass
+
+from earwitness import storage
+from earwitness.errors import require
+
+NAME = "pocket"
+
+
+@dataclass(frozen=True)
+class PocketSettings:
+    """How `--model pocket` is trained from nothing."""
+
+    hearing_steps: int = 1000
+    """Steps that teach the audio side to name what is in a clip."""
+    choosing_steps: int = 1000
+    """The most steps that teach the language model to give the letter of what was heard."""
+    stop_at: float = 0.5
+    """Choosing stops this far from chance (0) to perfect (1) on training rows, to leave GDPO some work."""
+
+    def __post_init__(self) -> None:
+        require(min(self.hearing_steps, self.choosing_steps) >= 1, "Each pocket stage needs a step or more.")
+
+
+def is_pocket(model: str) -> bool:
+    if model == NAME:
+        return True
+    config = storage.join(model, "config.json")
+    try:
+        return storage.exists(config) and json.loads(storage.read_bytes(config)).get(NAME) is True
+    except ValueError:
+        return False  # Opening the model reports the damage.

@@ -1,0 +1,1 @@
+"""Multiple-choice questions about audio: files, prompts, rewards, losses and verdicts."""

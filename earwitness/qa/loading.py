@@ -1,0 +1,87 @@
+"""Questions made ready for a model: every row, file and length is checked before any weights load."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from earwitness import storage
+from earwitness.audio import Clip
+from earwitness.errors import UserError, describe_problems
+from earwitness.qa.prompts import PromptSettings, make_prompt
+from earwitness.qa.questions import Question, parse_questions
+
+if TYPE_CHECKING:
+    from earwitness.models.family import Family
+
+log = logging.getLogger(__name__)
+
+
+def load_questions(
+    location: str,
+    family: "Family | None",
+    prompt: PromptSettings,
+    audio_root: str | None = None,
+    need_answers: bool = True,
+    skip_bad: bool = False,
+) -> list[Question]:
+    """Raise with all the file's problems together or, with `skip_bad`, list them and leave those rows out."""
+    rows, problems = parse_questions(location, audio_root, need_answers)
+    clips = _measure_clips(list(dict.fromkeys(row.clip.path for row in rows)))
+    questions = []
+    for row in rows:
+        clip = clips[row.clip.path]
+        if isinstance(clip, UserError):
+            problems.append(f"{row.place}: {clip}")
+            continue
+        question = replace(row, clip=clip.cropped(prompt.crop_seconds) if prompt.crop_seconds else clip)
+        if family and (excess := _too_long(question, family, prompt)):
+            problems.append(f"{row.place}: {excess}")
+        else:
+            questions.append(question)
+    if problems and not (skip_bad and questions):
+        raise UserError(describe_problems(location, problems))
+    for problem in problems:
+        log.warning("Leaving out %s, %s", location, problem)
+    return questions
+
+
+def _measure_clips(paths: Sequence[str]) -> dict[str, Clip | UserError]:
+    def probe(path: str) -> Clip | UserError:
+        try:
+            return Clip.probe(path)
+        except UserError as error:
+            return error
+
+    clips: dict[str, Clip | UserError] = {}
+    threads = 32 if any(map(storage.is_remote, paths)) else 4
+    with ThreadPoolExecutor(threads) as pool, tqdm(desc="Checking audio", total=len(paths), delay=2) as bar:
+        for start in range(0, len(paths), 1024):  # `map` holds a future for everything that it is given.
+            some = paths[start : start + 1024]
+            clips.update(zip(some, pool.map(probe, some), strict=True))
+            bar.update(len(some))
+    return clips
+
+
+def _too_long(question: Question, family: "Family", settings: PromptSettings) -> str | None:
+    seconds = question.clip.seconds
+    if seconds > family.longest_seconds:
+        return (
+            f"the clip lasts {seconds:.0f} s, and this model hears {family.longest_seconds:.0f} s. "
+            "Set --prompt.crop_seconds."
+        )
+    tokens = len(make_prompt(family, question, settings).ids)
+    if tokens >= family.context_tokens:
+        return (
+            f"the prompt has {tokens} tokens with its {seconds:.0f} s of audio, and this model reads "
+            f"{family.context_tokens}. Set --prompt.crop_seconds, or shorten the question."
+        )
+    if tokens > settings.max_tokens:
+        return (
+            f"the prompt has {tokens} tokens with its {seconds:.0f} s of audio, over the limit of "
+            f"{settings.max_tokens}. Raise --prompt.max_tokens, or set --prompt.crop_seconds."
+        )
+    return None

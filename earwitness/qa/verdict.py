@@ -1,0 +1,97 @@
+"""Whether training helped, and whether the model listens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from earwitness.qa.questions import Question
+from earwitness.qa.scores import Scores
+from earwitness.qa.submission import is_right
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Accuracies are in percent of the dev questions, and differences in points."""
+
+    questions: int
+    chance: float
+    after: float
+    silence: float
+    audio_interval: tuple[float, float]
+    """The 95% interval of `after - silence`."""
+    unparsed: float
+    """The percentage with no parsed letter. The top letter score answered those."""
+    heard_in_training: int
+    """Dev questions whose audio file is also in the training set."""
+    before: float | None = None
+    gain: float | None = None
+    gain_interval: tuple[float, float] | None = None
+
+    def __str__(self) -> str:
+        lines = [f"Verdict on {self.questions} dev questions (chance is {self.chance:.1f}%)"]
+        if self.before is not None:
+            lines.append(f"  before training   {self.before:5.1f}%")
+        lines.append(f"  after training    {self.after:5.1f}%")
+        lines.append(f"  audio silenced    {self.silence:5.1f}%")
+        if self.gain_interval:
+            low, high = self.gain_interval
+            lines.append(f"  gain              {self.gain:+5.1f} points, 95% interval {low:+.1f} to {high:+.1f}")
+            unclear = "This dev set cannot tell the change from noise."
+            lines.append("Training helped." if low > 0 else "Training made it worse." if high < 0 else unclear)
+        if self.audio_interval[0] > 0:
+            lines.append("The answers depend on the audio.")
+        else:
+            lines.append("The model does no better with the audio than with silence, beyond noise.")
+        if self.unparsed:
+            lines.append(f"{self.unparsed:.1f}% of replies gave no valid letter; letter scores answered those.")
+        if self.heard_in_training:
+            lines.append(f"{self.heard_in_training} dev questions use training clips, which flatters these figures.")
+        return "\n".join(lines)
+
+
+def judge(
+    dev: Sequence[Question],
+    train: Sequence[Question],
+    before: Sequence[Scores] | None,
+    after: Sequence[Scores],
+    silenced: Sequence[Scores],
+) -> Verdict:
+    clips, trained = [question.clip.path for question in dev], {question.clip.path for question in train}
+    right, deaf = hits(dev, after), hits(dev, silenced)
+    start = hits(dev, before) if before else None
+    return Verdict(
+        questions=len(dev),
+        chance=100 * float(np.mean([len(question.gold) / len(question.choices) for question in dev])),
+        after=percent(right),
+        silence=percent(deaf),
+        audio_interval=paired_interval(right - deaf, clips),
+        unparsed=percent(np.array([all(view.choice is None for view in row.views) for row in after])),
+        heard_in_training=sum(clip in trained for clip in clips),
+        before=None if start is None else percent(start),
+        gain=None if start is None else percent(right - start),
+        gain_interval=None if start is None else paired_interval(right - start, clips),
+    )
+
+
+def hits(questions: Sequence[Question], scores: Sequence[Scores]) -> np.ndarray:
+    return np.array([is_right(q, row.answer) for q, row in zip(questions, scores, strict=True)], int)
+
+
+def percent(values: np.ndarray) -> float:
+    return 100 * float(values.mean())
+
+
+def paired_interval(differences: np.ndarray, clips: Sequence[str]) -> tuple[float, float]:
+    """The 95% interval, in points, of the mean of differences that are -1, 0 or 1.
+
+    This is Agresti and Min's interval, which adds half a question to each of the four outcomes and so
+    stays honest when few answers change. Questions about one clip succeed together, so their
+    residuals are summed before they are squared.
+    """
+    size = len(differences) + 2
+    centre = differences.sum() / size
+    residuals = np.bincount(np.unique(clips, return_inverse=True)[1], differences - centre)
+    margin = NormalDist().inv_cdf(0.975) * np.sqrt((residuals**2).sum() + 1 + 2 * centre**2) / size
+    return 100 * max(-1.0, float(centre - margin)), 100 * min(1.0, float(centre + margin))

@@ -1,0 +1,113 @@
+"""Files by local path or fsspec URI. A file that we write appears whole or not at all."""
+
+import hashlib
+import os
+import posixpath
+import tempfile
+import uuid
+from pathlib import Path
+
+import fsspec
+from filelock import FileLock
+
+from earwitness.errors import UserError
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def absolute(location: str) -> str:
+    if is_remote(location):
+        return location.rstrip("/")
+    return os.path.abspath(os.path.expanduser(location.removeprefix("file://")))
+
+
+def join(folder: str, name: str) -> str:
+    """`name` looked up from `folder`, unless it is absolute already."""
+    if is_remote(name) or name.startswith(("file://", "~/")):
+        return absolute(name)
+    if not is_remote(folder) or name.startswith("/"):
+        return os.path.abspath(os.path.join(folder, name))
+    protocol, _, path = folder.partition("://")
+    return f"{protocol}://{posixpath.normpath(posixpath.join(path, name))}"
+
+
+def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """A file system and a path on it. Unlike `fsspec.open`, this never reads `[` or `*` as a pattern."""
+    if not is_remote(location):
+        return fsspec.filesystem("file"), absolute(location)
+    try:
+        return fsspec.url_to_fs(location)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"Cannot open {location}: {error}") from error
+
+
+def exists(location: str) -> bool:
+    system, path = locate(location)
+    return system.exists(path)
+
+
+def names_in(folder: str) -> list[str]:
+    system, path = locate(folder)
+    if not system.isdir(path):
+        return []
+    return sorted(posixpath.basename(entry.rstrip("/")) for entry in system.ls(path, detail=False))
+
+
+def read_bytes(location: str) -> bytes:
+    system, path = locate(location)
+    try:
+        return system.cat_file(path)
+    except OSError as error:
+        raise UserError(f"Cannot read {location}: {error.strerror or 'not found'}. Check the path.") from error
+
+
+def write_bytes(location: str, content: bytes) -> None:
+    system, path = locate(location)
+    if is_remote(location):
+        system.pipe_file(path, content)  # An object store shows an object only once it is complete.
+        return
+    target = Path(path)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        if partial.exists():
+            partial.unlink()
+        raise UserError(
+            f"Cannot write {target}: {error.strerror}. Earlier files are intact; fix that and run again."
+        ) from error
+
+
+def remove(location: str) -> None:
+    system, path = locate(location)
+    system.rm_file(path)
+
+
+def cache_folder(kind: str) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "earwitness", kind)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def local_folder(location: str) -> Path:
+    """The folder itself or, for a URI, this machine's copy of the files in it."""
+    system, path = locate(location)
+    if not is_remote(location):
+        return Path(path)
+    files = sorted(entry["name"] for entry in system.ls(path, detail=True) if entry["type"] == "file")
+    version = hashlib.sha256(repr([(name, system.ukey(name)) for name in files]).encode()).hexdigest()
+    copy = cache_folder("folders") / version[:32]
+    with FileLock(f"{copy}.lock"):
+        if not copy.exists():
+            partial = Path(tempfile.mkdtemp(dir=copy.parent))
+            for name in files:
+                system.get_file(name, str(partial / posixpath.basename(name)))
+            partial.rename(copy)
+    return copy

@@ -1,0 +1,155 @@
+"""The one table reader: JSON, JSONL, CSV and Parquet, as people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any
+
+from earwitness import storage
+from earwitness.errors import UserError, require
+
+LARGEST_BYTES = 4 << 30
+HEADER_WITHIN_ROWS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str
+    """Such as "line 7", for messages."""
+    cells: dict[str, Any]
+    """By `column_name`. Numbers in text formats stay as they were written."""
+
+    def get(self, names: Iterable[str]) -> Any:
+        """The first of these columns that holds something, or None."""
+        return next((self.cells[name] for name in names if self.cells.get(name) not in (None, "")), None)
+
+
+@cache
+def column_name(header: str) -> str:
+    """`Audio Path`, `audio-path` and `audio_path` are one column."""
+    return re.sub(r"[\s_-]+", "_", header.strip().lower())
+
+
+def read_table(location: str, key_columns: Sequence[str]) -> list[Row]:
+    """Read every row. In a CSV file, the header is the first row that has one of `key_columns`."""
+    suffix = PurePosixPath(location).suffix.lower()
+    require(
+        suffix in _READERS,
+        f"Cannot tell the format of {location}. Give a file whose name ends in {', '.join(_READERS)}.",
+    )
+    system, path = storage.locate(location)
+    require(
+        not system.isfile(path) or system.size(path) <= LARGEST_BYTES,
+        f"{location} is over {LARGEST_BYTES >> 30} GB. Split it, or keep the audio in files of its own.",
+    )
+    content = storage.read_bytes(location)
+    try:
+        rows = [_row(place, record) for place, record in _READERS[suffix](content, key_columns)]
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{location}, line {line}: this is not UTF-8. Save the file as UTF-8.") from error
+    except RecursionError as error:
+        raise UserError(f"{location} is nested hundreds of levels deep. Give one flat object a row.") from error
+    except UserError as error:
+        raise UserError(f"{location}, {error}") from error
+    require(rows, f"{location} has no rows.")
+    return rows
+
+
+def as_text(value: Any) -> str:
+    """A cell as its author wrote it: `true` and `8.70` stay just that."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+
+
+Records = Iterator[tuple[str, Any]]
+
+
+def _row(place: str, record: Any) -> Row:
+    require(isinstance(record, dict), f"{place}: this is not an object. Give one {{...}} for each row.")
+    cells = {column_name(name): value for name, value in record.items()}
+    require(len(cells) == len(record), f"{place}: two columns differ only in case or spacing. Rename one.")
+    return Row(place, cells)
+
+
+def _json(content: bytes, _: Sequence[str]) -> Records:
+    """One array of objects, or objects one after another."""
+    text, decoder = content.decode("utf-8-sig"), json.JSONDecoder(parse_int=str, parse_float=str)
+    something = re.compile(r"\S")
+    line, counted, end = 1, 0, 0
+    while found := something.search(text, end):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            raise UserError(f"line {error.lineno}: this is not JSON ({error.msg}). Fix it there.") from error
+        if isinstance(value, list):
+            yield from ((f"item {number}", record) for number, record in enumerate(value, 1))
+        else:
+            yield f"line {line}", value
+
+
+def _csv(content: bytes, key_columns: Sequence[str]) -> Records:
+    text = content.decode("utf-8-sig")
+    csv.field_size_limit(1 << 24)
+    delimiter, start = _find_header(text, key_columns)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        header = next(itertools.islice(reader, start, None))
+        names = [column_name(name) for name in header if name.strip()]
+        require(len(set(names)) == len(names), f"line {reader.line_num}: a column is named twice. Rename one.")
+        line = reader.line_num + 1
+        for cells in reader:
+            require(
+                not "".join(cells[len(header) :]).strip(),
+                f"line {line}: there are more cells than columns. Put quotes around text with a {delimiter!r}.",
+            )
+            if "".join(cells).strip() and cells != header:
+                yield f"line {line}", {n: cell for n, cell in zip(header, cells, strict=False) if n.strip()}
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"line {reader.line_num}: {error}. Look for an unclosed quote above.") from error
+
+
+def _find_header(text: str, key_columns: Sequence[str]) -> tuple[str, int]:
+    """The separator and the row that give the widest header with a key column."""
+    candidates = []
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text[: 1 << 16], newline=""), delimiter=delimiter, skipinitialspace=True)
+        for index, cells in enumerate(itertools.islice(rows, HEADER_WITHIN_ROWS)):
+            if any(column_name(cell) in key_columns for cell in cells):
+                candidates.append((-sum(bool(cell.strip()) for cell in cells), index, delimiter))
+    require(candidates, f"line 1: there is no header with a column named {' or '.join(key_columns)}. Add one.")
+    _, index, delimiter = min(candidates)
+    return delimiter, index
+
+
+def _parquet(content: bytes, _: Sequence[str]) -> Records:
+    import pyarrow.parquet
+
+    try:
+        records = pyarrow.parquet.read_table(pyarrow.BufferReader(content)).to_pylist()
+    except pyarrow.ArrowException as error:
+        raise UserError(f"as Parquet: {error} Download it again.") from error
+    yield from ((f"row {number}", record) for number, record in enumerate(records, 1))
+
+
+_READERS: dict[str, Callable[[bytes, Sequence[str]], Records]] = {
+    ".jsonl": _json,
+    ".json": _json,
+    ".ndjson": _json,
+    ".csv": _csv,
+    ".tsv": _csv,
+    ".parquet": _parquet,
+}

@@ -1,0 +1,1 @@
+"""One executable file for each job: its settings, and a straight list of stages."""

@@ -1,0 +1,71 @@
+#!/usr/bin/env python
+"""Fine-tune an audio-language model with GDPO. With no flags, this is the quick start."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from earwitness import storage
+from earwitness.errors import require
+from earwitness.pocket.settings import NAME as POCKET
+from earwitness.pocket.settings import is_pocket
+from earwitness.qa.rewards import Rewards
+from earwitness.runs import Run
+from jobs.cli import launch, parse, print_summary
+from trainers.settings import GdpoSettings, SftSettings
+
+log = logging.getLogger("jobs.adqa_gdpo")
+
+
+def main(arguments: Sequence[str]) -> None:
+    settings = parse(GdpoSettings, arguments, __doc__)
+    if is_pocket(settings.model or POCKET):
+        settings = parse(GdpoSettings, arguments, __doc__, defaults="adqa_pocket.yaml")
+    require(settings.model or not settings.train, "Give --model: a hub id, a folder, or `pocket`.")
+    rewards = Rewards(settings.rewards)
+
+    from trainers.check import check
+    from trainers.gdpo import train_gdpo
+    from trainers.inputs import Inputs
+    from trainers.training import OUTPUTS, Training, hire_for_training
+
+    settings = with_model(with_questions(settings))
+    inputs = Inputs.load(settings)
+    if settings.check:
+        print(check(inputs, rewards, settings))
+        return
+    with Run.open("adqa_gdpo", settings, inputs.hashes, OUTPUTS) as run:
+        if not (summary := run.summary):
+            with hire_for_training(inputs, settings, settings.overlap) as crew:
+                training = Training(run, crew, inputs, settings)
+                train_gdpo(training, rewards, settings, settings.steps)
+                summary = training.conclude()
+    print_summary(summary)
+
+
+def with_questions(settings: GdpoSettings) -> GdpoSettings:
+    """With no --train, ask about synthesised sounds."""
+    if settings.train:
+        return settings
+    demonstration = settings.check or is_pocket(settings.model or POCKET)
+    require(demonstration and not settings.dev, "Give --train: a file of questions.")
+    from earwitness.pocket.sounds import synthesise_questions
+
+    folder = storage.join(storage.absolute(settings.out), "sounds")
+    log.info("With no --train, the questions are about synthesised sounds, in %s", folder)
+    return replace(settings, train=synthesise_questions(folder, "train"), dev=synthesise_questions(folder, "dev"))
+
+
+def with_model(settings: GdpoSettings) -> GdpoSettings:
+    """With no --model, train a pocket model first."""
+    if settings.model not in (None, POCKET):
+        return settings
+    from trainers.pocket import make_pocket
+
+    shared = {name: getattr(settings, name) for name in ("train", "audio_root", "skip_bad", "seed", "prompt", "pocket")}
+    out = storage.join(storage.absolute(settings.out), POCKET)
+    return replace(settings, model=make_pocket(SftSettings(model=POCKET, dev=settings.dev, out=out, **shared))["model"])
+
+
+if __name__ == "__main__":
+    launch(main)

@@ -1,0 +1,37 @@
+#!/usr/bin/env python
+"""Teach a model gold letters or written reasoning, or make a pocket model from nothing."""
+
+from collections.abc import Sequence
+
+from earwitness.pocket.settings import NAME as POCKET
+from earwitness.runs import Run
+from jobs.cli import launch, parse, print_summary
+from trainers.settings import SftSettings
+
+
+def main(arguments: Sequence[str]) -> None:
+    settings = parse(SftSettings, arguments, __doc__)
+    if settings.model == POCKET:
+        from trainers.pocket import make_pocket
+
+        print_summary(make_pocket(settings))
+        return
+
+    from trainers.inputs import Inputs
+    from trainers.sft import check_reasoning, train_sft
+    from trainers.training import OUTPUTS, Training, hire_for_training
+
+    inputs = Inputs.load(settings)
+    if settings.learn == "reasoning":
+        check_reasoning(inputs, settings)
+    with Run.open("adqa_sft", settings, inputs.hashes, OUTPUTS) as run:
+        if not (summary := run.summary):
+            with hire_for_training(inputs, settings) as crew:
+                training = Training(run, crew, inputs, settings)
+                train_sft(training, settings)
+                summary = training.conclude()
+    print_summary(summary)
+
+
+if __name__ == "__main__":
+    launch(main)

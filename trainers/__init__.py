@@ -1,0 +1,1 @@
+"""The training loops, and the stages that jobs share."""

@@ -1,0 +1,47 @@
+"""`--check`: two real steps on the user's model and devices, and what they say of the whole run."""
+
+import tempfile
+from dataclasses import replace
+from datetime import timedelta
+
+from actors.crew import peak_memory
+from actors.pool import fetch
+from earwitness.qa.rewards import Rewards
+from earwitness.runs import Run
+from trainers.gdpo import train_gdpo
+from trainers.inputs import Inputs
+from trainers.settings import GdpoSettings, Reporting
+from trainers.training import OUTPUTS, ROLLOUTS, Training, hire_for_training
+
+STEPS = 2
+
+
+def check(inputs: Inputs, rewards: Rewards, settings: GdpoSettings) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = replace(
+            settings, out=scratch, steps=max(settings.steps, STEPS), reporting=Reporting(rollout_groups=1)
+        )
+        with (
+            Run.open("adqa_gdpo", settings, {}, OUTPUTS) as run,
+            hire_for_training(inputs, settings, settings.overlap) as crew,
+        ):
+            training = Training(run, crew, replace(inputs, dev=[]), settings)
+            train_gdpo(training, rewards, settings, STEPS)
+            engines, learners = (max(fetch(p.everywhere(peak_memory))) for p in (crew.engines, training.learners.pool))
+            groups = run.read_records(ROLLOUTS)
+    lines = []
+    for group in groups:
+        lines.append(f"Step {group['step']}: {group['question']} {group['choices']} Answer: {group['answer']}")
+        lines += [f"  {c['advantage']:+.2f} {c['rewards']} {c['text']!r}" for c in group["completions"]]
+    second = training.metrics.records[-1]  # The first step also pays for warming up.
+    seconds = second["time/step"]
+    return "\n".join(
+        [
+            *lines,
+            f"Sampler-learner gap: {training.first_gap:.2g} on the first clip, {second['train/gap']:.2g} in step 2",
+            f"Cut off: {second['rollout/cut_off']:.0%}. Groups with no advantage: {second['rollout/flat_groups']:.0%}",
+            f"Peak memory ({crew.plan.device}): {engines:.1f} GB an engine, {learners:.1f} GB a learner",
+            f"Projected time: {timedelta(seconds=round(seconds * settings.steps))} for {settings.steps} steps of "
+            f"{seconds:.2f} s, besides mining and dev measurements",
+        ]
+    )

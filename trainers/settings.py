@@ -1,0 +1,115 @@
+"""The settings of the question-answering loops. This imports nothing heavy, so that --help is quick."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from actors.compute import Compute
+from earwitness.adapters import LoraSettings
+from earwitness.engine import Sampling
+from earwitness.errors import require
+from earwitness.optimizer import Optimizer
+from earwitness.pocket.settings import PocketSettings
+from earwitness.qa.answering import Answering
+from earwitness.qa.prompts import PromptSettings
+from earwitness.settings import FREE, INPUT
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """How often a run looks at itself. These may change when it resumes."""
+
+    dev_every: int = 50
+    """Steps between measurements of dev accuracy; 0 measures only at the ends."""
+    checkpoint_every: int = 10
+    """Steps between checkpoints."""
+    rollout_groups: int = 4
+    """Groups of each step that go to rollouts.jsonl."""
+
+    def __post_init__(self) -> None:
+        require(self.checkpoint_every >= 1, "reporting.checkpoint_every must be 1 or more.")
+        require(min(self.dev_every, self.rollout_groups) >= 0, "dev_every and rollout_groups must be 0 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    model: str | None = field(default=None, metadata=INPUT)
+    """A hub id, a folder or a URI; or `pocket`, to train a tiny model from nothing."""
+    adapter: str | None = field(default=None, metadata=INPUT)
+    """A LoRA adapter to go on from."""
+    train: str | None = field(default=None, metadata=INPUT)
+    """The training questions: JSONL, JSON, CSV or Parquet."""
+    dev: str | None = field(default=None, metadata=INPUT)
+    """The questions for the verdict."""
+    audio_root: str | None = field(default=None, metadata=INPUT)
+    """Where relative audio paths start. By default, beside their question file."""
+    skip_bad: bool = field(default=False, metadata=FREE)
+    """List and leave out training rows with a problem, instead of stopping."""
+    out: str = field(default="runs/adqa", metadata=FREE)
+    """A folder or an fsspec URI. The same command on the same one resumes."""
+    steps: int = 400
+    """Updates in all."""
+    questions_per_step: int = 32
+    """Over all learners together."""
+    seed: int = 0
+    """Of the new adapter, the order of the questions and the sampling."""
+    learners: int = field(default=1, metadata=FREE)
+    """ZeRO-2 ranks."""
+    engines: int = field(default=1, metadata=FREE)
+    """Actors that sample and answer."""
+    answer_by: Literal["generation", "scores"] = "generation"
+    """Whether dev answers are the model's written ones or its top letter scores."""
+    prompt: PromptSettings = field(default_factory=PromptSettings)
+    sampling: Sampling = field(default_factory=Sampling)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    pocket: PocketSettings = field(default_factory=PocketSettings)
+    reporting: Reporting = field(default_factory=Reporting, metadata=FREE)
+    compute: Compute = field(default_factory=Compute, metadata=FREE)
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "questions_per_step", "learners", "engines"):
+            require(getattr(self, name) >= 1, f"--{name} must be 1 or more.")
+        require(self.seed >= 0, "--seed must be 0 or more.")
+
+    @property
+    def answering(self) -> Answering:
+        return Answering(self.prompt, self.answer_by, self.sampling.max_tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GdpoSettings(TrainingSettings):
+    out: str = field(default="runs/adqa_gdpo", metadata=FREE)
+    """A folder or an fsspec URI. The same command on the same one resumes."""
+    rewards: dict[str, float] = field(default_factory=lambda: {"accuracy": 1.0, "format": 0.5})
+    """Weights by name: accuracy, format, package.module:function or file.py:function."""
+    kl_weight: float = 0.0
+    """Of the KL divergence from the model that the run started with."""
+    overlap: bool = False
+    """Sample the next step during the update, with the adapter of one step before."""
+    check: bool = field(default=False, metadata=FREE)
+    """Run two steps, keep nothing, and print completions, the gap, peak memory and the projected time."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.sampling.completions >= 2 and self.sampling.temperature > 0,
+            "GDPO compares completions: set sampling.completions to 2 or more, and the temperature above 0.",
+        )
+        weights = self.rewards.values()
+        require(any(weights) and all(map(math.isfinite, weights)), "Give --rewards finite weights, not all 0.")
+        require(self.kl_weight >= 0, "--kl_weight must be 0 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SftSettings(TrainingSettings):
+    out: str = field(default="runs/adqa_sft", metadata=FREE)
+    """A folder or an fsspec URI. The same command on the same one resumes."""
+    learn: Literal["letters", "reasoning"] = "letters"
+    """The gold letter alone, or a row's `reasoning` or `gemini_cot` in a think block and then the letter."""
+    optimizer: Optimizer = field(default_factory=lambda: Optimizer(learning_rate=1e-4))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.model and self.train, "Give --model and --train.")
+        require(self.learn == "letters" or self.prompt.thinking, "--learn reasoning needs --prompt.thinking true.")
