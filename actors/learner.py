@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
@@ -35,7 +36,7 @@ class Learner:
         self.reference = partial(self.lora.swapped, self.lora.tensors(self.lora.export()))
         checkpointing = plan.compute.gradient_checkpointing
         if plan.device == "cuda" if checkpointing is None else checkpointing:
-            self.network.decoder.gradient_checkpointing_enable({"use_reentrant": False})
+            self.network.decoder.activation_checkpointing_enable()
             self.network.decoder.train()  # Checkpointing needs this mode. Our attention has no dropout.
 
     def listen(self, host: str) -> tuple[str, int]:
@@ -47,6 +48,7 @@ class Learner:
         os.environ.update(DS_ACCELERATOR=self.plan.device, RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0")
         import deepspeed
 
+        warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # DeepSpeed's own call.
         deepspeed.utils.logger.setLevel(logging.ERROR)
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would compile for minutes.
         listener = self._listener.detach() if rank == 0 else None

@@ -53,6 +53,8 @@ class VllmEngine:
             enable_prefix_caching=True,
             mm_processor_cache_gb=0,  # Its two halves can evict differently, which kills the engine.
             generation_config="vllm",  # The checkpoint's own could add a repetition penalty.
+            use_tqdm_on_load=False,
+            max_logprobs=256,
             logprobs_mode="raw_logprobs",
             **options,
         )

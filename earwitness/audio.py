@@ -1,6 +1,7 @@
 """The one audio loader: any file that libsndfile reads becomes mono float32 at 16 kHz."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ class Clip:
     path: str
     samples: int
     silent: bool = False
+    modified: float = 0
+    """When a local file was last written, so that no cache outlives an edit."""
 
     @classmethod
     def probe(cls, path: str) -> "Clip":
@@ -34,7 +37,8 @@ class Clip:
             sound.seek(sound.frames - 1)
             if sound.format != "MP3" and not len(sound.read(1)):  # An MP3's length can be an estimate.
                 raise UserError(f"{path} is cut short. Replace the file.")
-            return cls(path, max(SHORTEST, math.ceil(sound.frames * SAMPLE_RATE / sound.samplerate)))
+            samples = max(SHORTEST, math.ceil(sound.frames * SAMPLE_RATE / sound.samplerate))
+        return cls(path, samples, modified=0 if storage.is_remote(path) else os.path.getmtime(storage.absolute(path)))
 
     @property
     def seconds(self) -> float:

@@ -18,7 +18,7 @@ def as_dict(settings: Any) -> dict[str, Any]:
 
 def fixed_settings(settings: Any, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Those of `values` that may not change on resuming, by dotted name. `settings` gives their layout."""
-    fixed = {}
+    fixed: dict[str, Any] = {}
     for field in dataclasses.fields(settings):
         if field.metadata.get("free") or field.name not in values:
             continue

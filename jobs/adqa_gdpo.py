@@ -20,7 +20,8 @@ log = logging.getLogger("jobs.adqa_gdpo")
 def main(arguments: Sequence[str]) -> None:
     settings = parse(GdpoSettings, arguments, __doc__)
     if is_pocket(settings.model or POCKET):
-        settings = parse(GdpoSettings, arguments, __doc__, defaults="adqa_pocket.yaml")
+        defaults = ["adqa_pocket.yaml"] + ["adqa_quick_start.yaml"] * (settings.train is None)
+        settings = parse(GdpoSettings, arguments, __doc__, defaults)
     require(settings.model or not settings.train, "Give --model: a hub id, a folder, or `pocket`.")
     rewards = Rewards(settings.rewards)
 

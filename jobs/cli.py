@@ -33,11 +33,11 @@ def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | Non
         sys.exit(130)
 
 
-def parse(kind: type[Settings], arguments: Sequence[str], about: str | None, defaults: str | None = None) -> Settings:
-    """Flags override `--config` files, which override the config named by `defaults`, and then the class."""
+def parse(kind: type[Settings], arguments: Sequence[str], about: str | None, defaults: Sequence[str] = ()) -> Settings:
+    """Flags override `--config` files, which override our configs named in `defaults`, and then the class."""
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
     parser = jsonargparse.ArgumentParser(
-        description=about, exit_on_error=False, default_config_files=[str(CONFIGS / defaults)] if defaults else None
+        description=about, exit_on_error=False, default_config_files=[str(CONFIGS / name) for name in defaults]
     )
     parser.add_argument("--config", action="config", help="A YAML file of settings, or the name of one of ours.")
     parser.add_class_arguments(kind)

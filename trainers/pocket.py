@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 MODEL = "model"
 MOST_HOURS = 20
 """The spectrograms of all training clips are held in memory, at 0.2 GB an hour."""
-RECENT_STEPS = 3
+RECENT_STEPS = 5
 
 
 def make_pocket(settings: SftSettings) -> Record:

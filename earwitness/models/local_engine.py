@@ -38,7 +38,7 @@ class TransformersEngine:
         if not prompts:
             return []
         self._use(version)
-        scored = []
+        scored: list[NextToken] = []
         with torch.inference_mode():
             for hidden in prefill(self.network, prompts).split(256):
                 logprobs = self.network.head(hidden).log_softmax(dim=-1, dtype=torch.float32)

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch import Tensor, nn
 
 from earwitness.audio import Clip
@@ -14,6 +16,9 @@ from earwitness.engine import Prompt
 from earwitness.models import attention
 from earwitness.models.attention import Attend, TreeAttention
 from earwitness.models.packing import Packed, pack
+
+CACHED_AUDIO_BYTES = 256 << 20
+"""The audio side is frozen, so recent encodings are kept."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,11 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
         decoder.config._attn_implementation = attention.NAME
+        self.heard: LRUCache[Clip, Tensor] = LRUCache(CACHED_AUDIO_BYTES, lambda rows: rows.nbytes)
 
     @abstractmethod
-    def encode(self, waveforms: Sequence[np.ndarray]) -> list[Tensor]:
-        """One [rows, ...] tensor for each clip, which does not depend on the other clips."""
+    def encode(self, waveform: np.ndarray) -> Tensor:
+        """One clip's [rows, ...]. Clips go one by one, so not even rounding depends on the batch."""
 
     @property
     def device(self) -> torch.device:
@@ -40,9 +46,12 @@ class Network(nn.Module, ABC):
     @torch.no_grad()
     def batch(self, prompts: Sequence[Prompt]) -> Batch:
         """Pack prompts, encoding each distinct clip once."""
-        clips = list(dict.fromkeys(prompt.clip for prompt in prompts))
-        encoded = self.encode([clip.load() for clip in clips])
-        return self.batch_encoded(prompts, dict(zip(clips, encoded, strict=True)))
+        encoded = {}
+        for clip in dict.fromkeys(prompt.clip for prompt in prompts):
+            encoded[clip] = self.heard[clip] if clip in self.heard else self.encode(clip.load())
+            with suppress(ValueError):  # It is larger than the whole cache.
+                self.heard[clip] = encoded[clip]
+        return self.batch_encoded(prompts, encoded)
 
     def batch_encoded(self, prompts: Sequence[Prompt], encoded: dict[Clip, Tensor]) -> Batch:
         starts = dict(zip(encoded, np.cumsum([0, *map(len, encoded.values())]), strict=False))

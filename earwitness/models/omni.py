@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,7 @@ class OmniNetwork(Network):
         super().__init__(thinker.model.language_model, thinker.lm_head, audio_id)
         self.audio_tower, self.extractor = thinker.model.audio_tower, extractor
 
-    def encode(self, waveforms: Sequence[np.ndarray]) -> list[Tensor]:
-        return [self._encode(waveform) for waveform in waveforms]
-
-    def _encode(self, waveform: np.ndarray) -> Tensor:
+    def encode(self, waveform: np.ndarray) -> Tensor:
         # The processor pads every clip to 300 s. Zeros past one more window change no frame that is kept.
         length = min(len(waveform) + 2 * self.extractor.n_fft, self.extractor.n_samples)
         mel = self.extractor(waveform, sampling_rate=SAMPLE_RATE, max_length=length, return_tensors="pt")

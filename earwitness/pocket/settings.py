@@ -17,7 +17,7 @@ class PocketSettings:
     """Steps that teach the audio side to name what is in a clip."""
     choosing_steps: int = 1000
     """The most steps that teach the language model to give the letter of what was heard."""
-    stop_at: float = 0.5
+    stop_at: float = 0.8
     """Choosing stops this far from chance (0) to perfect (1) on training rows, to leave GDPO some work."""
 
     def __post_init__(self) -> None:

@@ -42,12 +42,12 @@ def answer(
     prompts = [make_prompt(family, question, settings.prompt) for question in shown]
     letters = letter_ids(family, max(len(question.choices) for question in questions))
     first = engine.score(prompts, letters, version)
-    scored = _past_thinking(engine, prompts, letters, first, version)
+    scored = _past_thinking(engine, prompts, letters, first, version) if settings.prompt.thinking else first
 
     written: dict[int, Attempt] = {}
     if settings.by == "generation":
         bare = {token: place for place, token in enumerate(letters) if LETTERS[place] not in WORDS}
-        unsure = [i for i, view in enumerate(shown) if bare.get(first[i].likeliest, 26) >= len(view.choices)]
+        unsure = [i for i, view in enumerate(shown) if bare.get(first[i].likeliest, len(LETTERS)) >= len(view.choices)]
         greedy = Sampling(completions=1, max_tokens=settings.max_tokens, temperature=0)
         groups = engine.sample([prompts[i] for i in unsure], greedy, version)
         written = {i: read_attempt(family, shown[i], group[0]) for i, group in zip(unsure, groups, strict=True)}

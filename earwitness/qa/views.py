@@ -11,7 +11,8 @@ from earwitness.qa.questions import Question
 _LABEL = r"\(?[A-H]\)?"
 _REFERS_TO_OTHERS = re.compile(
     r"(?i:\b(?:all|none|both|neither|either|any|one|two) (?:of )?(?:the )?(?:\w+ )?(?:above|below)\b"
-    r"|\b(?:above|previous|preceding|following|first|second|third|last)(?: two| three)? (?:options?|choices?|answers?)\b"
+    r"|\b(?:above|previous|preceding|following|first|second|third|last)(?: two| three)? "
+    r"(?:options?|choices?|answers?)\b"
     r"|^(?:all|none|both|neither) of (?:these|those|them)\W*$)"
     rf"|(?i:\b(?:options?|choices?|answers?) )(?:{_LABEL}|\d)(?!\w)"
     rf"|^(?i:both |neither |either |only )?{_LABEL}(?:(?:,| ?&|,? (?i:and|or|nor)) ?{_LABEL})+(?i: only| are \w+)?\W*$"

@@ -1,6 +1,6 @@
 """MOSS-Audio: a Whisper-like encoder that feeds Qwen3's input and, through DeepStack, its first layers."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from transformers import AutoConfig, PreTrainedConfig, Qwen3Config
@@ -19,9 +19,15 @@ class MossAudioConfig(PreTrainedConfig):
     """Lets transformers and vLLM read config.json without remote code. Neither registers a class for it."""
 
     model_type = "moss_audio"
+    sub_configs: ClassVar = {"language_config": Qwen3Config}
+
+    def __init__(self, language_config: Any = None, **kwargs: Any) -> None:
+        ready = isinstance(language_config, Qwen3Config)
+        self.language_config = language_config if ready else Qwen3Config(**(language_config or {}))
+        super().__init__(**kwargs)
 
     def get_text_config(self, *args: Any, **kwargs: Any) -> PreTrainedConfig:
-        return Qwen3Config(**self.language_config) if hasattr(self, "language_config") else self
+        return self.language_config
 
 
 AutoConfig.register(MossAudioConfig.model_type, MossAudioConfig, exist_ok=True)

@@ -49,8 +49,8 @@ class MossNetwork(Network):
         """[bins, frames] of the whole clip. The extractor's public call would pad or cut it to 30 s."""
         return torch.from_numpy(self.extractor._torch_extract_fbank_features(waveform, str(self.device)))
 
-    def encode(self, waveforms: Sequence[np.ndarray]) -> list[Tensor]:
-        return self.encode_mels([self.mel(waveform) for waveform in waveforms])
+    def encode(self, waveform: np.ndarray) -> Tensor:
+        return self.encode_mels([self.mel(waveform)])[0]
 
     def encode_mels(self, mels: Sequence[Tensor]) -> list[Tensor]:
         """Each clip's [rows, 1 + DeepStack layers, width]: embeddings, then what each layer has added."""
@@ -99,7 +99,7 @@ def _stored_name(name: str) -> str:
 def _read_shards(folder: Path, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
     index = folder / "model.safetensors.index.json"
     shards = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for shard in sorted(shards):
         try:
             stored = safetensors.torch.load_file(folder / shard)

@@ -1,0 +1,109 @@
+"""Real DeepSpeed ZeRO-2 in Ray actors, against plain PyTorch. Adam's first moment shows the gradient."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from actors.compute import Compute, make_plan
+from actors.learner import Learner
+from actors.learners import Learners
+from actors.placement import reserve
+from actors.pool import fetch
+from earwitness.checkpoints import MOMENTS, Checkpoint
+from earwitness.errors import UserError
+from earwitness.models.lora import Lora
+from earwitness.optimizer import Optimizer
+from earwitness.qa.examples import Objective
+from tests.helpers import assert_close, gradient, plain_loss, random_examples
+
+OBJECTIVE, RATE = Objective(completions=30), 1e-3
+
+
+@contextmanager
+def start_learners(family, adapter, ranks, **compute):
+    plan = make_plan(Compute(device="cpu", micro_batch_tokens=1, **compute), 1, ranks, False, 2, 0)
+    with reserve(plan.bundles, "The test's learners", 30) as group:
+        yield Learners(family.model, adapter, Optimizer(clip_norm=0), 0, plan, group)
+
+
+@pytest.fixture(scope="module")
+def two_ranks(cluster, family, adapter):
+    with start_learners(family, adapter, 2) as learners:
+        yield learners
+
+
+@pytest.fixture
+def fresh(adapter):
+    moments = {f"{moment}/{name}": 0 * weight for name, weight in adapter.weights.items() for moment in MOMENTS}
+    return Checkpoint(0, moments | {f"weight/{name}": weight for name, weight in adapter.weights.items()})
+
+
+@pytest.fixture
+def learners(two_ranks, fresh):
+    two_ranks.restore(fresh)
+    return two_ranks
+
+
+def flat(checkpoint, kind):
+    return np.concatenate([tensor.ravel() for tensor in checkpoint.part(kind).values()])
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 0), (1, 1), (3, 1), (3, 0), (0, 2), (5, 0)])
+def test_any_split_of_micro_batches_gives_the_plain_gradient(learners, family, network, adapter, first, second):
+    examples, lora = random_examples(family, first + second), Lora(network, adapter)
+    metrics = learners.update([examples[:first], examples[first:]], OBJECTIVE, RATE)
+    wanted = gradient(plain_loss(network, examples, OBJECTIVE), lora)
+    assert_close(flat(learners.checkpoint(1), "exp_avg") / 0.1, wanted)
+    assert metrics["train/grad_norm"] == pytest.approx(wanted.norm().item(), rel=1e-3)
+    np.testing.assert_equal(*(rank.weights for rank in fetch(learners.pool.everywhere(Learner.adapter))))
+
+
+def test_two_ranks_equal_one_through_idle_steps_and_a_checkpoint_moves_between_them(learners, family, adapter):
+    examples = random_examples(family, 4)
+    steps = [(examples[:3], examples[3:]), (examples[:3], []), ([], []), (examples[:1], examples[1:2])]
+    states = []
+    for step, shards in enumerate(steps, 1):
+        learners.update(shards, OBJECTIVE, RATE)
+        states.append(learners.checkpoint(step))
+    assert_close(flat(states[2], "exp_avg"), 0.9 * flat(states[1], "exp_avg"), 1e-6)  # The idle step still stepped.
+    with start_learners(family, adapter, 1, gradient_checkpointing=True) as one:
+        for done in (0, 2):
+            if done:
+                one.restore(states[done - 1])
+            for shards in steps[done:]:
+                one.update([[*shards[0], *shards[1]]], OBJECTIVE, RATE)
+            for kind in ("weight", *MOMENTS):
+                assert_close(flat(one.checkpoint(4), kind), flat(states[-1], kind), 1e-3)
+
+
+def test_a_gradient_that_is_not_finite_never_reaches_the_optimizer(learners, family, fresh):
+    (example,) = random_examples(family, 1)
+    poisoned = replace(example, targets=(replace(example.targets[0], advantage=float("nan")),))
+    with pytest.raises(UserError, match="not finite"):
+        learners.update([[example], [poisoned]], OBJECTIVE, RATE)
+    np.testing.assert_equal(learners.checkpoint(0).tensors, fresh.tensors)
+
+
+def test_a_checkpoint_is_three_adapters_and_no_base_weight(learners, adapter):
+    tensors = learners.checkpoint(0).tensors
+    assert all(".lora_" in name for name in tensors)
+    assert sum(t.nbytes for t in tensors.values()) == 3 * sum(w.nbytes for w in adapter.weights.values())
+
+
+def dtypes(learner):
+    return {parameter.requires_grad: parameter.dtype for parameter in learner.network.parameters()}
+
+
+def test_with_a_bfloat16_base_an_update_at_the_papers_rate_survives(cluster, family, network, adapter):
+    examples = random_examples(family, 2)
+    with start_learners(family, adapter, 1, dtype="bfloat16", gradient_checkpointing=True) as learners:
+        assert fetch(learners.pool.submit(0, dtypes)) == {False: torch.bfloat16, True: torch.float32}
+        learners.update([examples], OBJECTIVE, 7e-7)
+        state = learners.checkpoint(1)
+    moved = np.concatenate([(weight - adapter.weights[name]).ravel() for name, weight in state.part("weight").items()])
+    assert np.median(np.abs(moved)) == pytest.approx(7e-7, rel=0.05)
+    lora = Lora(network, adapter)
+    assert np.corrcoef(flat(state, "exp_avg"), gradient(plain_loss(network, examples, OBJECTIVE), lora))[0, 1] > 0.99

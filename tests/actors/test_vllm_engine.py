@@ -1,0 +1,97 @@
+"""Real vLLM, in an environment of its own, driven through our engine actor."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from actors.compute import Compute
+from actors.crew import hire
+from actors.engines import publish
+from actors.pool import fetch
+from earwitness.engine import AdapterVersion, Sampling
+from earwitness.models.family import open_model
+from earwitness.models.local_engine import TransformersEngine
+from earwitness.models.lora import Lora
+from earwitness.qa.examples import Example, Objective, Target
+from earwitness.qa.loss import policy_loss
+from tests.helpers import CLIPS, EXPECTED, VLLM_PYTHON, local_version, needs_vllm, published_like, scaled
+
+pytestmark = needs_vllm
+TOKENS = list(range(0, 512, 4))
+
+
+def call(engine, method, *args):
+    return getattr(engine, method)(*args)
+
+
+@contextmanager
+def start_vllm(family):
+    compute = Compute(device="cpu", engine="vllm", engine_python=VLLM_PYTHON, compile=False, wait_seconds=30)
+    with hire(family.model, compute, max_tokens=1024, lora_rank=16, engines=1) as crew:
+        yield lambda *args, function=call: fetch(crew.engines.submit(0, function, *args))
+
+
+@pytest.fixture(scope="module")
+def vllm(cluster, family):
+    with start_vllm(family) as run:
+        yield run
+
+
+@pytest.fixture
+def prompts(family):
+    return [family.prompt(row["text"], clip, seed=7) for row, clip in zip(EXPECTED, CLIPS, strict=True)]
+
+
+def test_known_logprobs_before_during_and_after_an_adapter(vllm, prompts, adapter):
+    """The engine itself compares vLLM's prompt ids with ours, id for id, on every call."""
+    for version, key in [(None, "logprobs"), (publish(adapter), "logprobs_with_adapter"), (None, "logprobs")]:
+        for prompt, row in zip(prompts, EXPECTED, strict=True):
+            (scored,) = vllm("score", [prompt], TOKENS, version)
+            np.testing.assert_allclose(scored.logprobs, np.array(row[key])[TOKENS], rtol=0, atol=1e-4)
+            assert scored.likeliest == np.argmax(row[key])
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.6, 0])
+def test_samples_agree_with_the_learner_across_swaps_on_warm_caches(vllm, prompts, network, adapter, temperature):
+    lora, repeated = Lora(network, adapter), [replace(prompts[1], seed=seed) for seed in range(6)]
+    for weights in (adapter, scaled(adapter, -2), adapter):
+        groups = vllm("sample", repeated, Sampling(4, 5, temperature), publish(weights))
+        assert [len(group) for group in groups] == [4] * 6
+        lora.load(weights)
+        targets = tuple(Target(c.ids, 1, c.logprobs) for group in groups for c in group)
+        _, sums = policy_loss(network, [Example(prompts[1], targets)], Objective(1))
+        assert sums["gap"] / sums["tokens"] < 1e-4
+        assert (len({target.ids for target in targets}) > 12) == (temperature > 0)
+
+
+def test_silence_reaches_the_model(vllm, prompts):
+    heard, deaf = vllm("score", [prompts[1], replace(prompts[1], clip=CLIPS[1].silenced())], TOKENS, None)
+    assert np.abs(heard.logprobs - deaf.logprobs).mean() > 0.05
+
+
+def sample_without_the_files(engine, prompt, adapter):
+    """Any second read of the adapter would fail."""
+    from pathlib import Path
+
+    version = AdapterVersion("once", [adapter].pop)
+    first = engine.sample([prompt], Sampling(2, 4), version)
+    for file in Path(engine._request.lora_path).iterdir():
+        file.unlink()
+    return first, engine.sample([prompt], Sampling(2, 4), version), engine.llm.llm_engine.list_loras()
+
+
+def test_a_version_is_loaded_once_and_older_ones_are_gone(vllm, prompts, adapter):
+    (first,), (second,), loaded = vllm(prompts[0], adapter, function=sample_without_the_files)
+    assert [c.ids for c in first] == [c.ids for c in second]
+    assert len(loaded) == 1
+
+
+def test_the_published_tokenizer_with_time_markers_off(cluster, tmp_path, adapter):
+    family = open_model(published_like(tmp_path), time_markers=False)
+    prompt = family.prompt("Is <|AUDIO|> or <|audio_bos|><|AUDIO|><|audio_eos|> here?", CLIPS[1])
+    (wanted,) = TransformersEngine(family).score([prompt], TOKENS, local_version("a", adapter))
+    with start_vllm(family) as run:
+        (scored,) = run("score", [prompt], TOKENS, publish(adapter))
+    np.testing.assert_allclose(scored.logprobs, wanted.logprobs, rtol=0, atol=1e-4)

@@ -1,0 +1,46 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from actors.cluster import LOOPBACK, connect
+from earwitness.adapters import Adapter
+from earwitness.models.family import open_model
+from tests.helpers import MODEL, TINY, write_tiny_questions
+
+os.environ.update(LOOPBACK)
+os.environ.pop("RAY_ADDRESS", None)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def family():
+    return open_model(MODEL)
+
+
+@pytest.fixture(scope="session")
+def adapter():
+    """It is far from zero, as a new one is not."""
+    return Adapter.load(str(TINY / "adapter"))
+
+
+@pytest.fixture
+def network(family):
+    return family.load(torch.device("cpu"), torch.float32)
+
+
+@pytest.fixture(scope="session")
+def questions_file(tmp_path_factory):
+    return write_tiny_questions(tmp_path_factory.mktemp("questions"))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One cluster serves every test. Its GPUs are only labels, for the tests of placement."""
+    with connect(num_cpus=2, num_gpus=2):
+        yield

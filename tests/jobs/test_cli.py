@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from earwitness.errors import UserError
+from jobs.cli import parse
+from tests.helpers import ROOT
+from trainers.settings import GdpoSettings
+
+JOBS = sorted(path for path in (ROOT / "jobs").glob("*.py") if path.read_text().startswith("#!"))
+
+
+def test_flags_override_a_config_which_overrides_the_defaults():
+    flags = ["--config", "adqa_paper", "--skip-bad", "--sampling.top-k=7", "--lora.targets", "[q_proj]", "--check"]
+    settings = parse(GdpoSettings, flags, None, defaults=["adqa_pocket.yaml"])
+    assert (settings.model, settings.steps) == ("OpenMOSS-Team/MOSS-Audio-8B-Thinking", 400)
+    assert (settings.engines + settings.learners, settings.optimizer.learning_rate) == (4, 7e-7)
+    assert (settings.sampling.top_k, settings.lora.targets, settings.reporting.checkpoint_every) == (7, ("q_proj",), 25)
+    assert settings.skip_bad is settings.check is True
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [("stpes: 3", "stpes"), ("steps: 0", "--steps must be"), ("sampling: {top_p: 2}", "top_p"), ("seed: x", "seed")],
+)
+def test_a_wrong_setting_is_named(tmp_path, config, message):
+    (tmp_path / "config.yaml").write_text(config)
+    with pytest.raises(UserError, match=message):
+        parse(GdpoSettings, ["--config", str(tmp_path / "config.yaml")], None)
+
+
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.stem)
+def test_a_job_is_executable_and_its_help_imports_nothing_heavy(job):
+    assert os.access(job, os.X_OK)
+    command = [sys.executable, "-X", "importtime", "-m", "jobs", job.stem, "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
+    assert "--config" in result.stdout
+    assert not {line.split()[-1] for line in result.stderr.splitlines()} & {"torch", "ray", "transformers"}
+
+
+def test_an_error_is_a_message_and_no_traceback(tmp_path):
+    command = [sys.executable, ROOT / "jobs/adqa_score.py", "--questions", "gone.jsonl", "--answers", "gone.csv"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "gone.jsonl" in result.stderr
