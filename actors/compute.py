@@ -41,6 +41,9 @@ class Compute:
         require(self.micro_batch_tokens >= 1, "compute.micro_batch_tokens must be 1 or more.")
         require(0 < (self.engine_memory or 1) <= 1, "compute.engine_memory must be above 0 and at most 1.")
 
+    def device_given(self, gpus: float) -> str:
+        return self.device if self.device != "auto" else "cuda" if gpus else "cpu"
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -76,7 +79,7 @@ class Plan:
 def make_plan(compute: Compute, engines: int, learners: int, overlap: bool, cpus: float, gpus: float) -> Plan:
     """Each role gets GPUs of its own if there are enough. If not, engine n shares a GPU with learner n."""
     require(engines >= 1, "--engines must be 1 or more.")
-    cuda = compute.device == "cuda" or (compute.device == "auto" and gpus > 0)
+    cuda = compute.device_given(gpus) == "cuda"
     width = compute.tensor_parallel
     require(width == 1 or (cuda and compute.engine != "transformers"), "tensor_parallel needs vLLM on GPUs.")
     # Without overlap the roles take turns, so each may use all the cores.

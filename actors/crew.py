@@ -11,10 +11,8 @@ from ray.util.placement_group import PlacementGroup
 from actors.compute import Compute, Plan, make_plan
 from actors.engines import build_engine
 from actors.placement import reserve, supply
-from actors.pool import Pool, fetch
+from actors.pool import RESTARTS, Pool, fetch
 from earwitness.models.family import Model
-
-ENGINE_RESTARTS = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def hire(
     with ExitStack() as stack:
         group = stack.enter_context(reserve(plan.bundles, purpose, compute.wait_seconds))
         builds = [partial(build_engine, model, plan, max_tokens, lora_rank)] * engines
-        pool = Pool("engine", builds, group, plan.engines, ENGINE_RESTARTS, compute.engine_python)
+        pool = Pool("engine", builds, group, plan.engines, RESTARTS, compute.engine_python)
         loading = stack.enter_context(closing(pool)).start()
         if plan.shared_gpus:
             fetch(loading)  # vLLM measures free memory as it starts, and fails if a learner moves that.

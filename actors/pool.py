@@ -15,6 +15,8 @@ from earwitness.errors import UserError
 
 Result = TypeVar("Result")
 BATCHES_AHEAD = 3
+RESTARTS = 3
+"""For actors that hold no state."""
 
 
 @ray.remote

@@ -76,6 +76,7 @@ def time_earwitness(folder: Path, groups: int, steps: int, tokens: int) -> list[
         "train": str(folder / "questions.jsonl"),
         "out": str(folder / "run"),
         "steps": steps,
+        "mine": False,
         "questions_per_step": groups,
         "rewards": {f"{__file__}:noise": 1.0},
         "sampling": {"completions": COMPLETIONS, "max_tokens": tokens},

@@ -18,7 +18,7 @@ from earwitness.settings import as_dict, fixed_settings
 from earwitness.tables import json_lines
 
 FORMAT = 1
-CONFIG, SUMMARY = "config.yaml", "summary.json"
+CONFIG, SUMMARY, REPORT = "config.yaml", "summary.json", "report.html"
 UPLOAD_EVERY_SECONDS = 120
 _PACKAGES = ("earwitness", "torch", "transformers", "peft", "deepspeed", "ray", "vllm")
 
@@ -42,7 +42,7 @@ class Run:
             else:
                 run = cls(location, Path(location))
                 stack.enter_context(_lock(run.local))
-            run._claim(job, settings, inputs, [*outputs, SUMMARY])
+            run._claim(job, settings, inputs, [*outputs, SUMMARY, REPORT])
             yield run
 
     def path(self, name: str) -> str:
@@ -85,8 +85,16 @@ class Run:
             for name in names:
                 self.write(name, (self.local / name).read_bytes())
 
-    def stage(self, name: str, produce: Callable[[int], Iterable[list[Record]]]) -> list[Record]:
-        """The records of a JSONL file. Until it is whole, `produce(records so far)` gives batches of the rest."""
+    def stage(
+        self,
+        name: str,
+        produce: Callable[[int], Iterable[list[Record]]],
+        complete: Callable[[list[Record]], None] = lambda records: None,
+    ) -> list[Record]:
+        """The records of a JSONL file. Until it is whole, `produce(records so far)` gives batches of the rest.
+
+        `complete` may then add to the records whatever depends on all of them.
+        """
         if self.has(name):
             return self.read_records(name)
         unfinished = f"{name}.unfinished"
@@ -98,7 +106,8 @@ class Run:
             if time.monotonic() - uploaded > UPLOAD_EVERY_SECONDS:
                 self.sync(unfinished)
                 uploaded = time.monotonic()
-        self.write(name, (self.local / unfinished).read_bytes())
+        complete(records)
+        self.write(name, json_lines(records))
         if self.has(unfinished):
             storage.remove(self.path(unfinished))
         return records

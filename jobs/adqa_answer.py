@@ -4,75 +4,64 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal
 
-from actors.compute import Compute
-from earwitness.adapters import Adapter
-from earwitness.qa.answering import Answering
-from earwitness.qa.prompts import PromptSettings
-from earwitness.qa.questions import Question, fingerprint
+from earwitness.qa.loading import check_lengths
+from earwitness.qa.questions import Question
 from earwitness.qa.scores import Scores
-from earwitness.qa.submission import score, submission_csv
+from earwitness.qa.stages import answer_stage
+from earwitness.qa.submission import ANSWERS, score, submission_csv
+from earwitness.report import write_report
 from earwitness.runs import Record, Run
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import FREE
+from earwitness.tables import json_lines
+from earwitness.tagger.settings import Analyzers
 from jobs.cli import launch, parse
+from trainers.settings import AskingSettings
 
-SCORES, ANSWERS = "scores.jsonl", "answers.csv"
+SCORES, EVIDENCE = "scores.jsonl", "evidence.jsonl"
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerSettings:
-    model: str = field(metadata=INPUT)
-    """A hub id, a folder or a URI."""
-    adapter: str | None = field(default=None, metadata=INPUT)
-    """A LoRA adapter for the model."""
-    questions: str = field(metadata=INPUT)
-    """JSONL, JSON, CSV or Parquet. Answers are optional."""
-    audio_root: str | None = field(default=None, metadata=INPUT)
-    """Where relative audio paths start. By default, beside their question file."""
+class AnswerSettings(AskingSettings):
     out: str = field(default="runs/adqa_answer", metadata=FREE)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     views: int = 1
     """Orders of the choices to ask in. Their answers vote."""
-    answer_by: Literal["generation", "scores"] = "generation"
-    """Whether an answer is the model's written one or its top letter score."""
-    max_tokens: int = 512
-    """A written answer is cut off after this many tokens."""
-    seed: int = 0
-    """Of the shuffled views."""
-    engines: int = field(default=1, metadata=FREE)
-    """Actors that answer."""
-    prompt: PromptSettings = field(default_factory=PromptSettings)
-    compute: Compute = field(default_factory=Compute, metadata=FREE)
+    tagger: bool = False
+    """Route questions to acoustic analyzers, and put what they find in the prompt."""
+    selector: bool = False
+    """Forbid reasoning on unrouted questions about what was said."""
+    analyzers: Analyzers = field(default_factory=Analyzers)
 
 
 def main(arguments: Sequence[str]) -> None:
     settings = parse(AnswerSettings, arguments, __doc__)
-    answering = Answering(settings.prompt, settings.answer_by, settings.max_tokens, settings.views, settings.seed)
+    answering = settings.answering(settings.views)
 
     from actors.cluster import connect
-    from actors.crew import hire
-    from actors.engines import publish
-    from earwitness.models.family import open_model
-    from earwitness.qa.loading import load_questions
-    from earwitness.qa.stages import answer_stage
+    from earwitness.report.qa import answer_sections
+    from trainers.asking import Asked
+    from trainers.tagging import add_evidence, select_prompts
 
-    family = open_model(settings.model, settings.prompt.time_markers)
-    adapter = Adapter.load(settings.adapter) if settings.adapter else None
-    questions = load_questions(settings.questions, family, settings.prompt, settings.audio_root, need_answers=False)
-    hashes = {
-        "model": family.model.source.revision,
-        "adapter": adapter and adapter.fingerprint,
-        "questions": fingerprint(questions),
-    }
-    with Run.open("adqa_answer", settings, hashes, (SCORES, ANSWERS)) as run:
+    asked = Asked.load(settings, need_answers=False)
+    with Run.open("adqa_answer", settings, asked.hashes, (SCORES, ANSWERS, EVIDENCE)) as run:
         if not (summary := run.summary):
-            tokens, rank = settings.prompt.max_tokens + settings.max_tokens, adapter.rank if adapter else None
-            with connect(), hire(family.model, settings.compute, tokens, rank, settings.engines) as crew:
-                version = publish(adapter) if adapter else None
-                scores = answer_stage(run, SCORES, crew.engines, questions, answering, version)
+            with connect():
+                questions = asked.questions
+                if settings.tagger:
+                    questions = add_evidence(questions, settings.analyzers, settings.compute)
+                if settings.selector:
+                    questions = select_prompts(questions)
+                if hinted := [question for question in questions if question.hint or question.route]:
+                    check_lengths(settings.questions, hinted, asked.family, settings.prompt)
+                    run.write(EVIDENCE, json_lines({"id": q.id, "route": q.route, "text": q.hint} for q in hinted))
+                with asked.engines(settings) as (engines, version):
+                    scores = answer_stage(run, SCORES, engines, questions, answering, version)
             run.write(ANSWERS, submission_csv({row.id: row.answer for row in scores}))
-            summary = run.finish(summarise(questions, scores))
+            figures = summarise(questions, scores)
+            sections = answer_sections(questions, scores)
+            write_report(run, f"Answers to {settings.questions}", verdict=describe(figures), **sections)
+            summary = run.finish(figures)
     print(describe(summary), f"The answers are in {run.path(ANSWERS)}", sep="\n")
 
 

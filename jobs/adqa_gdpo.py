@@ -9,6 +9,7 @@ from earwitness import storage
 from earwitness.errors import require
 from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import is_pocket
+from earwitness.qa.mining import is_reservoir
 from earwitness.qa.rewards import Rewards
 from earwitness.runs import Run
 from jobs.cli import launch, parse, print_summary
@@ -39,6 +40,8 @@ def main(arguments: Sequence[str]) -> None:
         if not (summary := run.summary):
             with hire_for_training(inputs, settings, settings.overlap) as crew:
                 training = Training(run, crew, inputs, settings)
+                if settings.mine and not is_reservoir(inputs.train):
+                    training.mine(settings.mining)
                 train_gdpo(training, rewards, settings, settings.steps)
                 summary = training.conclude()
     print_summary(summary)

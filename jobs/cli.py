@@ -1,13 +1,14 @@
 """What every job does around its stages: read its settings, and turn errors into messages."""
 
 import dataclasses
+import json
 import logging
 import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import jsonargparse
 
@@ -70,16 +71,33 @@ def _build(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def _spelled_out(kind: Any, arguments: Sequence[str]) -> list[str]:
-    """Take `--skip-bad` for `--skip_bad true`, and a bare name for one of our configs."""
-    words: list[str] = []
+    """Take `--skip-bad` for `--skip_bad true`, `--scores a b` for a list, and a bare name for one of our configs."""
+    flags: list[list[str]] = [[]]
     for argument in arguments:
-        flag = re.fullmatch(r"--([\w.-]+)(?:=(.*))?", argument, re.DOTALL)
-        words += [f"--{flag[1].replace('-', '_')}", *filter(None, [flag[2]])] if flag else [argument]
-    switches = {f"--{field.name}" for field in dataclasses.fields(kind) if field.type is bool}
-    spelled = []
-    for before, word, after in zip(["", *words], words, [*words[1:], "--"], strict=False):
-        ours = CONFIGS / f"{word.removeprefix('configs/').removesuffix('.yaml')}.yaml"
-        spelled.append(str(ours) if before == "--config" and not Path(word).is_file() and ours.is_file() else word)
-        if word in switches and after.startswith("--"):
-            spelled.append("true")
+        if flag := re.fullmatch(r"--([\w.-]+)(?:=(.*))?", argument, re.DOTALL):
+            flags.append([f"--{flag[1].replace('-', '_')}", *filter(None, [flag[2]])])
+        else:
+            flags[-1].append(argument)
+    types, spelled = dict(_types_by_flag(kind, "--")), flags[0]
+    for name, *values in flags[1:]:
+        if name == "--config":
+            values = [_config_path(value) for value in values]
+        elif types.get(name) is bool and not values:
+            values = ["true"]
+        elif get_origin(types.get(name)) in (list, tuple) and values and not values[0].startswith("["):
+            values = [json.dumps(values) if get_args(types[name])[0] is not float else f"[{','.join(values)}]"]
+        spelled += [name, *values]
     return spelled
+
+
+def _types_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for field in dataclasses.fields(kind):
+        if dataclasses.is_dataclass(field.type):
+            yield from _types_by_flag(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
+def _config_path(name: str) -> str:
+    ours = CONFIGS / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
+    return str(ours) if ours.is_file() and not Path(name).is_file() else name

@@ -34,6 +34,26 @@ def write_qwen25_omni(folder):
     return _write(folder, transformers.Qwen2_5OmniForConditionalGeneration, config, tokens)
 
 
+def write_qwen3_omni(folder):
+    experts = {"head_dim": 32, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    thinker = {
+        "text_config": TEXT | experts | {"rope_parameters": TEXT["rope_parameters"] | {"mrope_interleaved": True}},
+        "audio_config": AUDIO | {"initializer_range": 0.2, "downsample_hidden_size": 8, "n_window": 50},
+        "vision_config": VISION | {"deepstack_visual_indexes": [0]},
+        "audio_token_id": 443,
+        "audio_start_token_id": 444,
+        "audio_end_token_id": 445,
+        "vision_start_token_id": 500,
+    }
+    config = transformers.Qwen3OmniMoeConfig(thinker_config=thinker, enable_audio_output=False)
+    tokens = {"audio_token": "<|AUDIO|>", "audio_bos_token": "<|audio_bos|>", "audio_eos_token": "<|audio_eos|>"}
+    _write(folder, transformers.Qwen3OmniMoeForConditionalGeneration, config, tokens)
+    for file in folder.glob("tokenizer*.json"):
+        text = file.read_text().replace("<|AUDIO|>", "<|audio_pad|>")
+        file.write_text(text.replace("<|audio_bos|>", "<|audio_start|>").replace("<|audio_eos|>", "<|audio_end|>"))
+    return str(folder)
+
+
 def _write(folder, kind, config, tokens):
     torch.manual_seed(0)
     kind(config).save_pretrained(folder)

@@ -6,10 +6,12 @@ from earwitness import adapters
 from earwitness.checkpoints import read_metadata
 from earwitness.engine import AdapterVersion, Engines
 from earwitness.qa.answering import Answering, answer
+from earwitness.qa.questions import silenced
 from earwitness.qa.scores import Scores
-from earwitness.qa.stages import answer_stage, silenced, stream
+from earwitness.qa.stages import answer_stage, stream
 from earwitness.qa.verdict import Verdict, hits, judge, percent
-from earwitness.runs import Run
+from earwitness.report.qa import answer_sections
+from earwitness.runs import Record, Run
 from earwitness.tables import json_lines
 from trainers.inputs import Inputs
 
@@ -42,6 +44,10 @@ class Dev:
         after = answer_stage(self.run, AFTER, self.engines, dev, self.settings, version)
         silence = answer_stage(self.run, SILENCE, self.engines, silenced(dev), self.settings, version)
         return judge(dev, self.inputs.train, before, after, silence)
+
+    def report_sections(self, verdict: Verdict) -> Record:
+        after = [Scores.from_record(record) for record in self.run.read_records(AFTER)]
+        return {"verdict": str(verdict), **answer_sections(self.inputs.dev, after)}
 
     def best(self) -> dict[str, float] | None:
         """The best adapter's own file says when it was measured and how well, so a kill cannot part the two."""

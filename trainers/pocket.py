@@ -27,6 +27,8 @@ from earwitness.pocket.choosing import choosing_losses
 from earwitness.pocket.hearing import hearing_losses
 from earwitness.qa.prompts import render
 from earwitness.qa.questions import Question, fingerprint
+from earwitness.report import write_report
+from earwitness.report.qa import training_sections
 from earwitness.runs import Record, Run
 from trainers.dev import Dev
 from trainers.inputs import Inputs, load_splits
@@ -57,10 +59,15 @@ def make_pocket(settings: SftSettings) -> Record:
                 for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == "config.json"):
                     run.write(f"{MODEL}/{file.name}", file.read_bytes())  # The config goes last, and marks it whole.
         summary: Record = {"model": run.path(MODEL)}
+        sections = training_sections(run.read_records(METRICS))
         if dev:
             family = open_model(run.path(MODEL), settings.prompt.time_markers)
             engines, inputs = InProcess(TransformersEngine(family)), Inputs(family, None, train, dev)
-            summary["verdict"] = asdict(Dev(run, engines, inputs, settings.answering).verdict(None))
+            judged = Dev(run, engines, inputs, settings.answering)
+            verdict = judged.verdict(None)
+            summary["verdict"] = asdict(verdict)
+            sections |= judged.report_sections(verdict)
+        write_report(run, "Training a pocket model", **sections)
         return run.finish(summary)
 
 

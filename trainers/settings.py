@@ -11,6 +11,7 @@ from earwitness.errors import require
 from earwitness.optimizer import Optimizer
 from earwitness.pocket.settings import PocketSettings
 from earwitness.qa.answering import Answering
+from earwitness.qa.contrast import Mining
 from earwitness.qa.prompts import PromptSettings
 from earwitness.settings import FREE, INPUT
 
@@ -74,13 +75,16 @@ class TrainingSettings:
 
     @property
     def answering(self) -> Answering:
-        return Answering(self.prompt, self.answer_by, self.sampling.max_tokens)
+        return Answering(self.prompt, self.answer_by, self.sampling.max_tokens, seed=self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GdpoSettings(TrainingSettings):
     out: str = field(default="runs/adqa_gdpo", metadata=FREE)
     """A folder or an fsspec URI. The same command on the same one resumes."""
+    mine: bool = True
+    """First mine --train, and train on the reservoir. A file that is a reservoir is never mined again."""
+    mining: Mining = field(default_factory=Mining)
     rewards: dict[str, float] = field(default_factory=lambda: {"accuracy": 1.0, "format": 0.5})
     """Weights by name: accuracy, format, package.module:function or file.py:function."""
     kl_weight: float = 0.0
@@ -113,3 +117,32 @@ class SftSettings(TrainingSettings):
         super().__post_init__()
         require(self.model and self.train, "Give --model and --train.")
         require(self.learn == "letters" or self.prompt.thinking, "--learn reasoning needs --prompt.thinking true.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AskingSettings:
+    model: str = field(metadata=INPUT)
+    """A hub id, a folder or a URI."""
+    adapter: str | None = field(default=None, metadata=INPUT)
+    """A LoRA adapter for the model."""
+    questions: str = field(metadata=INPUT)
+    """JSONL, JSON, CSV or Parquet."""
+    audio_root: str | None = field(default=None, metadata=INPUT)
+    """Where relative audio paths start. By default, beside their question file."""
+    answer_by: Literal["generation", "scores"] = "generation"
+    """Whether an answer is the model's written one or its top letter score."""
+    max_tokens: int = 512
+    """A written answer is cut off after this many tokens."""
+    seed: int = 0
+    """Of all that is shuffled."""
+    engines: int = field(default=1, metadata=FREE)
+    """Actors that answer."""
+    prompt: PromptSettings = field(default_factory=PromptSettings)
+    compute: Compute = field(default_factory=Compute, metadata=FREE)
+
+    def __post_init__(self) -> None:
+        require(min(self.engines, self.max_tokens) >= 1, "--engines and --max_tokens must be 1 or more.")
+        require(self.seed >= 0, "--seed must be 0 or more.")
+
+    def answering(self, views: int = 1) -> Answering:
+        return Answering(self.prompt, self.answer_by, self.max_tokens, views, self.seed)

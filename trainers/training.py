@@ -13,9 +13,13 @@ from actors.crew import Crew, hire
 from actors.learners import Learners
 from earwitness import checkpoints
 from earwitness.metrics import EVENTS, METRICS, Metrics
+from earwitness.qa.contrast import Mining
 from earwitness.qa.examples import Example, Objective
+from earwitness.qa.mining import DIAGNOSTICS, PAPER_SIZE, RESERVOIR, describe_mining, mine
 from earwitness.qa.prompts import make_prompt
 from earwitness.qa.questions import Question
+from earwitness.report import write_report
+from earwitness.report.qa import mining_sections, training_sections
 from earwitness.runs import Record, Run
 from earwitness.schedule import batch_indices
 from trainers.agreement import check_agreement
@@ -27,7 +31,7 @@ from trainers.sharding import shard
 log = logging.getLogger(__name__)
 
 ADAPTER, ROLLOUTS = "adapter", "rollouts.jsonl"
-OUTPUTS = (ADAPTER, BEST, ROLLOUTS, METRICS, EVENTS, checkpoints.FOLDER, "dev")
+OUTPUTS = (ADAPTER, BEST, ROLLOUTS, METRICS, EVENTS, DIAGNOSTICS, RESERVOIR, checkpoints.FOLDER, "dev")
 _ON_THE_BAR = ("reward/total", "train/loss", "dev/accuracy")
 
 
@@ -57,11 +61,21 @@ class Training:
         self.dev = Dev(run, self.engines, inputs, settings.answering) if inputs.dev else None
         self.metrics = Metrics(run, self.step)
         run.start_log(ROLLOUTS, [row for row in run.read_records(ROLLOUTS) if row["step"] <= self.step])
+        self.rows = inputs.train
+        self.mined: Record = {}
         self._figures: Record = {}
 
     def questions(self, step: int) -> list[Question]:
-        train, settings = self.inputs.train, self.settings
-        return [train[row] for row in batch_indices(step, settings.questions_per_step, len(train), settings.seed)]
+        indices = batch_indices(step, self.settings.questions_per_step, len(self.rows), self.settings.seed)
+        return [self.rows[index] for index in indices]
+
+    def mine(self, settings: Mining) -> None:
+        """Train on a reservoir. On resuming, it is drawn again from the scores that were stored before step 1."""
+        usual = min(PAPER_SIZE, self.settings.steps * self.settings.questions_per_step)
+        self.rows, self.mined = mine(
+            self.run, self.engines, self.rows, self.settings.answering, self.version, settings, usual
+        )
+        log.info(describe_mining(self.mined))
 
     def steps(self, last: int) -> Iterator[int]:
         """The steps still to do. After each, this logs it, and measures and saves if that is due."""
@@ -98,8 +112,15 @@ class Training:
     def conclude(self) -> Record:
         self.inputs.family.save_adapter(self.version.fetch(), self.run.path(ADAPTER))
         summary: Record = {"steps": self.step, "adapter": self.run.path(ADAPTER), "first_gap": self.first_gap}
+        sections = training_sections(self.metrics.records)
+        if self.mined:
+            summary["mining"] = self.mined
+            sections |= mining_sections(self.run.read_records(DIAGNOSTICS), self.mined)
         if self.dev:
-            summary |= {"verdict": asdict(self.dev.verdict(self.version)), "best": self.dev.best()}
+            verdict = self.dev.verdict(self.version)
+            summary |= {"verdict": asdict(verdict), "best": self.dev.best()}
+            sections |= self.dev.report_sections(verdict)
+        write_report(self.run, f"Training {self.settings.model}", **sections)
         return self.run.finish(summary)
 
     def _end_step(self, last: bool) -> None:

@@ -49,6 +49,13 @@ def load_questions(
     return questions
 
 
+def check_lengths(location: str, questions: Sequence[Question], family: "Family", settings: PromptSettings) -> None:
+    """For questions that have grown since they were loaded."""
+    excesses = ((question, _too_long(question, family, settings)) for question in questions)
+    if problems := [f"{question.place}: with its evidence, {excess}" for question, excess in excesses if excess]:
+        raise UserError(describe_problems(location, problems))
+
+
 def _measure_clips(paths: Sequence[str]) -> dict[str, Clip | UserError]:
     def probe(path: str) -> Clip | UserError:
         try:

@@ -27,6 +27,7 @@ _OPTIONAL = {
     "source": ("source_dataset", "dataset", "source"),
     "kind": ("question_type", "task", "task_name", "modality", "category"),
     "reasoning": ("reasoning", "gemini_cot"),
+    "group": ("mining_group",),
 }
 _CHOICE_COLUMNS = [[f"{prefix}{letter}" for letter in LETTERS.lower()] for prefix in ("choice_", "option_", "")]
 
@@ -43,6 +44,11 @@ class Question:
     source: str = ""
     kind: str = ""
     reasoning: str = ""
+    group: str = ""
+    """The mined group, in a reservoir."""
+    route: str = ""
+    hint: str = ""
+    """Lines that go above the question: an analyzer's evidence, or the ban on reasoning."""
     place: str = field(default="", compare=False)
 
     @property
@@ -109,6 +115,10 @@ def write_questions(location: str, questions: Iterable[Question]) -> None:
     storage.write_bytes(location, json_lines(records))
 
 
+def silenced(questions: Iterable[Question]) -> list[Question]:
+    return [replace(question, clip=question.clip.silenced()) for question in questions]
+
+
 def fingerprint(questions: Iterable[Question]) -> str:
     """A hash of what the questions say and of their clips' names and lengths, wherever the files are kept."""
     digest = hashlib.sha256()
@@ -123,10 +133,10 @@ def _question(row: Row, root: str) -> Question:
         require(as_text(row.get(names)).strip(), f"there is no {' or '.join(names)}. Fill in one of them.")
     choices = _choices(row)
     require(2 <= len(choices) <= len(LETTERS), f"there are {len(choices)} choices. Give 2 to {len(LETTERS)}.")
-    source, kind, reasoning = (as_text(row.get(names)) for names in _OPTIONAL.values())
+    source, kind, reasoning, group = (as_text(row.get(names)) for names in _OPTIONAL.values())
     identifier, text = as_text(row.get(_ID)).strip(), as_text(row.get(_TEXT)).replace("\r\n", "\n").strip()
     clip = Clip(_audio_path(row.get(_AUDIO), root), samples=0)
-    return Question(identifier, clip, text, choices, frozenset(), source, kind, reasoning, row.place)
+    return Question(identifier, clip, text, choices, frozenset(), source, kind, reasoning, group, place=row.place)
 
 
 def _choices(row: Row) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Stages that stream questions through engines, and skip the work that a run has finished."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tqdm import tqdm
@@ -46,7 +45,3 @@ def answer_stage(
             yield [scores.to_record() for scores in batch]
 
     return [Scores.from_record(record) for record in run.stage(name, produce)]
-
-
-def silenced(questions: Sequence[Question]) -> list[Question]:
-    return [replace(question, clip=question.clip.silenced()) for question in questions]

@@ -11,6 +11,7 @@ from earwitness.qa.gold import matching
 from earwitness.qa.questions import Question
 from earwitness.tables import as_text, read_table
 
+ANSWERS = "answers.csv"
 _ID = ("id", "question_id", "question")
 
 

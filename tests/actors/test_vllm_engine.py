@@ -55,7 +55,7 @@ def test_known_logprobs_before_during_and_after_an_adapter(vllm, prompts, adapte
 
 @pytest.mark.parametrize("temperature", [1.0, 0.6, 0])
 def test_samples_agree_with_the_learner_across_swaps_on_warm_caches(vllm, prompts, network, adapter, temperature):
-    lora, repeated = Lora(network, adapter), [replace(prompts[1], seed=seed) for seed in range(6)]
+    lora, repeated = Lora(network, adapter), [replace(prompts[1], seed=seed) for seed in range(0, 600, 100)]
     for weights in (adapter, scaled(adapter, -2), adapter):
         groups = vllm("sample", repeated, Sampling(4, 5, temperature), publish(weights))
         assert [len(group) for group in groups] == [4] * 6

@@ -1,5 +1,9 @@
 """Qwen2.5-Omni: 25 audio tokens a second."""
 
+import math
+
+import numpy as np
+
 from earwitness.models.family import Model
 from earwitness.models.omni import Omni
 
@@ -10,9 +14,15 @@ class Qwen25Omni(Omni):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.audio_start, self.audio_id, self.audio_end = self.encode_controls("<|audio_bos|><|AUDIO|><|audio_eos|>")
+        self.longest_seconds = self.extractor.chunk_length
 
-    def rows(self, frames: int) -> int:
-        return (frames + 1) // 4
+    def rows(self, samples: int) -> int:
+        return (math.ceil(samples / self.extractor.hop_length) + 1) // 4
+
+    def mel(self, waveform: np.ndarray) -> np.ndarray:
+        # The processor pads every clip to 300 s. Zeros past one more window change no frame that is kept.
+        length = min(len(waveform) + 2 * self.extractor.n_fft, self.extractor.n_samples)
+        return self.extract(waveform, max_length=length)[:, : math.ceil(len(waveform) / self.extractor.hop_length)]
 
 
 FAMILY = Qwen25Omni

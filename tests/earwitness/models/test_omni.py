@@ -14,17 +14,20 @@ from earwitness.models.lora import Lora
 from earwitness.qa.examples import Objective
 from earwitness.qa.loss import policy_loss
 from tests.helpers import CLIPS, assert_close, gradient, local_version, plain_loss, random_examples
-from tests.omni import write_qwen25_omni
+from tests.omni import write_qwen3_omni, write_qwen25_omni
 
 
-@pytest.fixture(scope="module", params=[write_qwen25_omni])
+@pytest.fixture(scope="module", params=[write_qwen25_omni, write_qwen3_omni])
 def omni(request, tmp_path_factory):
     return open_model(request.param(tmp_path_factory.mktemp("omni")))
 
 
 def own_logprobs(thinker, omni, prompt):
-    """transformers' own forward pass, on the processor's padded features."""
-    features = omni.extractor(prompt.clip.load(), sampling_rate=16000, return_attention_mask=True, return_tensors="pt")
+    """transformers' own forward pass, on features that are padded as its processor pads them."""
+    padding = {"padding": True, "truncation": False} if "Qwen3" in omni.thinker_class else {"padding": "max_length"}
+    features = omni.extractor(
+        prompt.clip.load(), sampling_rate=16000, return_attention_mask=True, return_tensors="pt", **padding
+    )
     ids = torch.tensor([prompt.ids])
     with torch.no_grad():
         output = thinker(

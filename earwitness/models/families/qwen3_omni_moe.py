@@ -1,0 +1,38 @@
+"""Qwen3-Omni: 13 audio tokens a second, and a mixture of experts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from earwitness.engine import Prompt
+from earwitness.models.family import Model
+from earwitness.models.omni import Omni
+
+
+class Qwen3Omni(Omni):
+    thinker_class = "Qwen3OmniMoeThinkerForConditionalGeneration"
+    system = None
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.audio_start, self.audio_id, self.audio_end = self.encode_controls(
+            "<|audio_start|><|audio_pad|><|audio_end|>"
+        )
+
+    def rows(self, samples: int) -> int:
+        chunk = 2 * self.thinker_config.audio_config.n_window
+        chunks, frames = divmod(samples // self.extractor.hop_length, chunk)
+        return chunks * math.ceil(chunk / 8) + math.ceil(frames / 8)
+
+    def mel(self, waveform: np.ndarray) -> np.ndarray:
+        return self.extract(waveform, padding=True, truncation=False)
+
+    def vllm_request(self, prompt: Prompt) -> dict[str, Any]:
+        """vLLM pads a last part of a frame, which transformers drops, and could so make one token more."""
+        request, whole = super().vllm_request(prompt), prompt.clip.samples // self.extractor.hop_length
+        request["multi_modal_data"]["audio"] = request["multi_modal_data"]["audio"][: whole * self.extractor.hop_length]
+        return request
+
+
+FAMILY = Qwen3Omni

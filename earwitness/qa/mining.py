@@ -1,0 +1,51 @@
+"""The mining stage: contrast every question, group them, and draw the reservoir."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from earwitness.engine import AdapterVersion, Engines
+from earwitness.qa.answering import Answering
+from earwitness.qa.contrast import SHARES, Mining, assign_groups, contrast
+from earwitness.qa.questions import Question, write_questions
+from earwitness.qa.reservoir import apportion, draw_reservoir
+from earwitness.qa.stages import stream
+from earwitness.runs import Record, Run
+
+DIAGNOSTICS, RESERVOIR = "diagnostics.jsonl", "reservoir.jsonl"
+PAPER_SIZE = 12_800
+
+
+def is_reservoir(questions: Sequence[Question]) -> bool:
+    return all(question.group in SHARES for question in questions)
+
+
+def mine(
+    run: Run,
+    engines: Engines,
+    questions: Sequence[Question],
+    answering: Answering,
+    version: AdapterVersion | None,
+    settings: Mining,
+    usual_size: int = PAPER_SIZE,
+) -> tuple[list[Question], Record]:
+    """The reservoir, and for each group how many questions were found, wanted and drawn."""
+    rows = run.stage(
+        DIAGNOSTICS,
+        lambda done: stream(engines, contrast, questions, replace(answering, views=1), version, "Mining", done),
+        complete=lambda measured: assign_groups(measured, settings),
+    )
+    groups, size = [row["group"] for row in rows], settings.size or min(usual_size, len(questions))
+    reservoir = draw_reservoir(questions, groups, size, settings.letter_weights, answering.seed)
+    write_questions(run.path(RESERVOIR), reservoir)
+    found, drawn = Counter(groups), Counter(question.group for question in reservoir)
+    wanted = zip(SHARES, apportion(size, list(SHARES.values())), strict=True)
+    return reservoir, {name: {"found": found[name], "wanted": count, "drawn": drawn[name]} for name, count in wanted}
+
+
+def describe_mining(table: Record) -> str:
+    lines = [f"{'Mined group':<20}{'found':>8}{'wanted':>8}{'drawn':>8}"]
+    lines += [f"{name:<20}{row['found']:>8}{row['wanted']:>8}{row['drawn']:>8}" for name, row in table.items()]
+    if short := [name for name, row in table.items() if row["drawn"] < row["wanted"]]:
+        lines.append(f"Too few questions are {' or '.join(short)}, so the other groups fill those rows.")
+    return "\n".join(lines)

@@ -1,0 +1,14 @@
+"""report.html: one file that works offline. It has no script, and everything that it shows is escaped."""
+
+from pathlib import Path
+from typing import Any
+
+from earwitness.runs import REPORT, Run
+
+
+def write_report(run: Run, title: str, **sections: Any) -> None:
+    """`sections` are the variables of page.html; a missing one is left out."""
+    import jinja2
+
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    run.write(REPORT, pages.get_template("page.html").render(title=title, **sections).encode(errors="replace"))

@@ -1,0 +1,69 @@
+"""Charts and sounds as data URIs."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+import soundfile
+from matplotlib.figure import Figure
+
+from earwitness.audio import SAMPLE_RATE, Clip
+
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+PLAYED_SECONDS = 60
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "font.family": "sans-serif",
+}
+
+
+class Chart:
+    uri = ""
+
+    @contextmanager
+    def drawing(self, width: float, height: float) -> Iterator[Any]:
+        with matplotlib.rc_context(_STYLE):
+            figure, svg = Figure((width, height), layout="tight"), io.BytesIO()
+            yield figure.add_subplot()
+            figure.savefig(svg, format="svg", dpi=150)
+        self.uri = _data_uri("image/svg+xml", svg.getvalue())
+
+
+def curves(records: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[str, str]:
+    """A chart by step for each of `names` that was logged, with a running mean over noisy ones."""
+    charts = {}
+    for name in names:
+        if points := [(row["step"], row[name]) for row in records if name in row]:
+            steps, values = np.array(points).T
+            window, chart = len(steps) // 20, Chart()
+            with chart.drawing(3.3, 2.1) as axes:
+                if window < 2:
+                    axes.plot(steps, values, color=COLOURS[0], marker="o", markersize=3)
+                else:
+                    axes.plot(steps, values, color=COLOURS[0], alpha=0.25, linewidth=0.8)
+                    axes.plot(
+                        *(np.convolve(x, np.ones(window) / window, "valid") for x in (steps, values)), color=COLOURS[0]
+                    )
+                axes.set_xlabel("step")
+            charts[name] = chart.uri
+    return charts
+
+
+def player(clip: Clip) -> str:
+    """MP3, which every browser plays."""
+    file = io.BytesIO()
+    soundfile.write(file, clip.cropped(PLAYED_SECONDS).load().clip(-1, 1), SAMPLE_RATE, format="MP3")
+    return _data_uri("audio/mpeg", file.getvalue())
+
+
+def _data_uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

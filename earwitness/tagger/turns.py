@@ -1,0 +1,40 @@
+"""Who speaks when, from a pyannote pipeline."""
+
+import os
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from earwitness.audio import SAMPLE_RATE
+from earwitness.tagger.catalog import Finding
+
+
+class Turns:
+    def __init__(self, model: str, device: str) -> None:
+        os.environ["PYANNOTE_METRICS_ENABLED"] = "0"
+        # It warns that its file reader needs FFmpeg, but we hand it waveforms.
+        with warnings.catch_warnings(action="ignore"):
+            from pyannote.audio import Pipeline
+
+        pipeline = Pipeline.from_pretrained(model)
+        if pipeline is None:
+            raise OSError("the hub did not give it")
+        self.pipeline = pipeline.to(torch.device(device))
+
+    def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]:
+        return [{"turns": self._turns(waveform)} for waveform in waveforms]
+
+    def _turns(self, waveform: np.ndarray) -> list[tuple[int, float, float]]:
+        """(speaker, start, end), with speakers numbered from 1 as they appear. A turn lasts until another speaks."""
+        output = self.pipeline({"waveform": torch.from_numpy(waveform)[None], "sample_rate": SAMPLE_RATE})
+        seconds = len(waveform) / SAMPLE_RATE
+        numbers: dict[str, int] = {}
+        turns: list[tuple[int, float, float]] = []
+        for segment, _, label in output.exclusive_speaker_diarization.itertracks(yield_label=True):
+            if segment.start < seconds:  # pyannote pads a short clip to its window.
+                speaker = numbers.setdefault(label, len(numbers) + 1)
+                start = turns.pop()[1] if turns and turns[-1][0] == speaker else max(0.0, float(segment.start))
+                turns.append((speaker, start, min(float(segment.end), seconds)))
+        return turns

@@ -1,0 +1,44 @@
+#!/usr/bin/env python
+"""Find the questions that a model gets wrong or answers without listening, and draw a training set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from earwitness.errors import require
+from earwitness.qa.contrast import Mining
+from earwitness.qa.mining import DIAGNOSTICS, RESERVOIR, describe_mining, is_reservoir, mine
+from earwitness.report import write_report
+from earwitness.runs import Run
+from earwitness.settings import FREE
+from jobs.cli import launch, parse
+from trainers.settings import AskingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class MineSettings(AskingSettings):
+    out: str = field(default="runs/adqa_mine", metadata=FREE)
+    """A folder or an fsspec URI. The same command on the same one resumes."""
+    skip_bad: bool = field(default=False, metadata=FREE)
+    """List and leave out rows with a problem, instead of stopping."""
+    mining: Mining = field(default_factory=Mining)
+
+
+def main(arguments: Sequence[str]) -> None:
+    settings = parse(MineSettings, arguments, __doc__)
+
+    from earwitness.report.qa import mining_sections
+    from trainers.asking import Asked
+
+    asked = Asked.load(settings, need_answers=True, skip_bad=settings.skip_bad)
+    require(not is_reservoir(asked.questions), f"{settings.questions} is a reservoir already. Mine its source.")
+    with Run.open("adqa_mine", settings, asked.hashes, (DIAGNOSTICS, RESERVOIR)) as run:
+        if not (summary := run.summary):
+            with asked.engines(settings) as (engines, version):
+                _, table = mine(run, engines, asked.questions, settings.answering(), version, settings.mining)
+            write_report(run, f"Mining {settings.questions}", **mining_sections(run.read_records(DIAGNOSTICS), table))
+            summary = run.finish({"mining": table})
+    print(describe_mining(summary["mining"]), f"The reservoir is in {run.path(RESERVOIR)}", sep="\n")
+
+
+if __name__ == "__main__":
+    launch(main)

@@ -1,0 +1,45 @@
+"""What mining and answering share: a model, its adapter and a question file, and engines to ask."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from actors.cluster import connect
+from actors.crew import hire
+from actors.engines import publish
+from earwitness.adapters import Adapter
+from earwitness.engine import AdapterVersion, Engines
+from earwitness.models.family import Family, open_model
+from earwitness.qa.loading import load_questions
+from earwitness.qa.questions import Question, fingerprint
+from trainers.settings import AskingSettings
+
+
+@dataclass(frozen=True)
+class Asked:
+    family: Family
+    adapter: Adapter | None
+    questions: list[Question]
+
+    @classmethod
+    def load(cls, settings: AskingSettings, need_answers: bool, skip_bad: bool = False) -> "Asked":
+        family = open_model(settings.model, settings.prompt.time_markers)
+        adapter = Adapter.load(settings.adapter) if settings.adapter else None
+        questions = load_questions(
+            settings.questions, family, settings.prompt, settings.audio_root, need_answers, skip_bad
+        )
+        return cls(family, adapter, questions)
+
+    @property
+    def hashes(self) -> dict[str, str | None]:
+        return {
+            "model": self.family.model.source.revision,
+            "adapter": self.adapter.fingerprint if self.adapter else None,
+            "questions": fingerprint(self.questions),
+        }
+
+    @contextmanager
+    def engines(self, settings: AskingSettings) -> Iterator[tuple[Engines, AdapterVersion | None]]:
+        tokens, rank = settings.prompt.max_tokens + settings.max_tokens, self.adapter.rank if self.adapter else None
+        with connect(), hire(self.family.model, settings.compute, tokens, rank, settings.engines) as crew:
+            yield crew.engines, publish(self.adapter) if self.adapter else None
