@@ -43,9 +43,10 @@ def noise(attempt: Attempt) -> float:
     return zlib.crc32(repr(attempt.completion.ids).encode()) / 2**32
 
 
-def write_model(folder: Path) -> None:
+def write_model(folder: Path, text: str = TEMPLATE) -> None:
+    """Random weights, with the pocket model's audio encoder and a token for each word of `text`."""
     folder.mkdir()
-    write_blank(folder, [TEMPLATE], TEMPLATE)
+    write_blank(folder, [text], template="")
     config = json.loads((folder / "config.json").read_text()) | {"pocket": False}
     config["language_config"] |= SHAPE
     (folder / "config.json").write_text(json.dumps(config))

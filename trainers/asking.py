@@ -24,7 +24,7 @@ class Asked:
     @classmethod
     def load(cls, settings: AskingSettings, need_answers: bool, skip_bad: bool = False) -> "Asked":
         family = open_model(settings.model, settings.prompt.time_markers)
-        adapter = Adapter.load(settings.adapter) if settings.adapter else None
+        adapter = family.load_adapter(settings.adapter)
         questions = load_questions(
             settings.questions, family, settings.prompt, settings.audio_root, need_answers, skip_bad
         )

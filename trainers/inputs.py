@@ -23,8 +23,8 @@ class Inputs:
     def load(cls, settings: TrainingSettings) -> "Inputs":
         assert settings.model
         family = open_model(settings.model, settings.prompt.time_markers)
-        adapter = Adapter.load(settings.adapter) if settings.adapter else None
-        return cls(family, adapter, *load_splits(settings, family))
+        family.require_adapters()
+        return cls(family, family.load_adapter(settings.adapter), *load_splits(settings, family))
 
     @property
     def hashes(self) -> dict[str, str | None]:

@@ -57,6 +57,7 @@ class Family(ABC):
     system: str | None = "You are a helpful assistant."
     after_audio = ""
     longest_seconds = float("inf")
+    takes_adapters = True
     vllm_compiles = True
     """Whether vLLM may compile the model when the settings do not say."""
 
@@ -82,6 +83,15 @@ class Family(ABC):
         start, end = prompt.ids.index(self.audio_start), prompt.ids.index(self.audio_end)
         ids = [*prompt.ids[: start + 1], self.audio_id, *prompt.ids[end:]]
         return {"prompt_token_ids": ids, "multi_modal_data": {"audio": prompt.clip.load()}}
+
+    def require_adapters(self) -> None:
+        require(self.takes_adapters, f"{self.model.source.name} only answers. It takes no adapter and no training.")
+
+    def load_adapter(self, location: str | None) -> Adapter | None:
+        if location is None:
+            return None
+        self.require_adapters()
+        return Adapter.load(location)
 
     def save_adapter(self, adapter: Adapter, location: str, **notes: str) -> None:
         adapter.save(location, self.decoder_path, self.model.source.name, **notes)

@@ -19,6 +19,7 @@ from earwitness.qa.prompts import make_prompt
 from earwitness.runs import Run
 from jobs import adqa_answer, adqa_gdpo, adqa_score, adqa_sft
 from jobs.cli import parse
+from tests.browser import open_in_browser
 from tests.helpers import MODEL, ROOT, VLLM_PYTHON, needs_vllm, read_jsonl
 from trainers.agreement import check_agreement
 from trainers.inputs import Inputs
@@ -67,6 +68,20 @@ def test_a_run_keeps_what_debugging_needs(finished):
     assert any(completion["advantage"] for completion in completions)
     assert "torch" in yaml.safe_load((finished / "config.yaml").read_text())["provenance"]["packages"]
     assert any((finished / "tensorboard").iterdir())
+
+
+def test_mining_comes_first_and_the_steps_draw_on_its_reservoir(finished):
+    reservoir = {row["id"]: row for row in read_jsonl(finished / "reservoir.jsonl")}
+    assert len(reservoir) == len(read_jsonl(finished / "diagnostics.jsonl")) == 6
+    assert all(row["choices"] == reservoir[row["id"]]["choices"] for row in read_jsonl(finished / "rollouts.jsonl"))
+
+
+def test_the_report_loads_in_a_browser(finished):
+    page = open_in_browser(finished / "report.html")
+    assert "95% interval" in page["text"]
+    assert len(page["images"]) > 8
+    assert all(page["images"])
+    assert all(seconds > 0.3 for seconds in page["sounds"])
 
 
 def test_a_finished_run_repeats_its_verdict_from_its_own_config_and_refuses_changes(finished, capsys):

@@ -13,6 +13,7 @@ from earwitness.models.omni import Omni
 class Qwen3Omni(Omni):
     thinker_class = "Qwen3OmniMoeThinkerForConditionalGeneration"
     system = None
+    takes_adapters = False  # Its experts are fused tensors, not the projections that our adapters name.
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)

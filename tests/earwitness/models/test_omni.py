@@ -8,6 +8,7 @@ import transformers
 from earwitness.adapters import Adapter, LoraSettings
 from earwitness.audio import Clip
 from earwitness.engine import Sampling
+from earwitness.errors import UserError
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.models.lora import Lora
@@ -17,9 +18,9 @@ from tests.helpers import CLIPS, assert_close, gradient, local_version, plain_lo
 from tests.omni import write_qwen3_omni, write_qwen25_omni
 
 
-@pytest.fixture(scope="module", params=[write_qwen25_omni, write_qwen3_omni])
-def omni(request, tmp_path_factory):
-    return open_model(request.param(tmp_path_factory.mktemp("omni")))
+@pytest.fixture(scope="module")
+def omni(tmp_path_factory):
+    return open_model(write_qwen25_omni(tmp_path_factory.mktemp("omni")))
 
 
 def own_logprobs(thinker, omni, prompt):
@@ -48,7 +49,9 @@ def random_lora(omni):
     return network, lora
 
 
-def test_scores_and_samples_match_transformers(omni):
+@pytest.mark.parametrize("write", [write_qwen25_omni, write_qwen3_omni])
+def test_scores_and_samples_match_transformers(write, tmp_path):
+    omni = open_model(write(tmp_path))
     with safetensors.safe_open(omni.folder / "model.safetensors", "pt") as file:
         assert f"{omni.vllm_decoder_path}.layers.0.self_attn.q_proj.weight" in set(file.keys())
     thinker = getattr(transformers, omni.thinker_class).from_pretrained(omni.folder)
@@ -78,3 +81,8 @@ def test_the_fast_gradient_is_the_plain_one(omni):
     network.decoder.activation_checkpointing_enable()
     network.decoder.train()
     assert_close(gradient(policy_loss(network, examples, Objective(12))[0], lora), wanted)
+
+
+def test_qwen3_omni_refuses_adapters_before_anything_loads(tmp_path):
+    with pytest.raises(UserError, match="only answers"):
+        open_model(write_qwen3_omni(tmp_path)).load_adapter("anywhere")

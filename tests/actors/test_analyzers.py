@@ -1,0 +1,164 @@
+"""Every analyzer, unmocked, in a Ray actor. Whisper has its real weights; the other models are small and random."""
+
+import csv
+import difflib
+import re
+import shutil
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import ray
+import soundfile
+import soxr
+
+from actors.compute import Compute, Seat
+from actors.placement import reserve
+from actors.pool import Pool, fetch
+from earwitness.audio import Clip
+from earwitness.errors import UserError
+from earwitness.tagger.catalog import Request, analyze, specs
+from earwitness.tagger.evidence import CAUTION, evidence
+from earwitness.tagger.settings import Analyzers
+from tests.analyzer_models import write_clap, write_diarizer, write_ecapa
+from tests.helpers import CLIPS, SHARED, ask, needs_shared
+from trainers import tagging
+
+pytestmark = pytest.mark.usefixtures("cluster")
+RATE, ON_CPU = 16000, Compute(device="cpu", wait_seconds=30)
+TONE = np.sin(2 * np.pi * 440 * np.arange(3 * RATE) / RATE).astype(np.float32) / 4
+NOISE = np.random.default_rng(0).normal(0, 0.1, 3 * RATE).astype(np.float32)
+
+
+def save(folder, waveform):
+    path = folder / f"{len(list(folder.iterdir()))}.wav"
+    soundfile.write(path, waveform, RATE, "FLOAT")
+    return Clip.probe(str(path))
+
+
+@contextmanager
+def in_actor(route, folder):
+    spec = specs(Analyzers(whisper="openai/whisper-tiny"))[route]
+    with reserve([{"CPU": 0.25}], "The test's analyzer", 30) as group:
+        pool = Pool(spec.name, [partial(spec.load, "cpu")], group, [Seat(0, 0, 2)])
+        yield lambda *waveforms: fetch(pool.submit(0, analyze, [Request(save(folder, w)) for w in waveforms]))
+
+
+@pytest.fixture(scope="module")
+def whisper(cluster, tmp_path_factory):
+    with in_actor("prosody", tmp_path_factory.mktemp("whisper")) as run:
+        yield run
+
+
+@pytest.fixture(scope="module")
+def speech():
+    with (SHARED / "speech/transcripts.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    return [(Clip.probe(str(SHARED / "speech" / row["path"])).load(), row["text"]) for row in rows]
+
+
+def assert_ordered_and_inside(words, seconds):
+    times = [time for word in words for time in (word["start"], word["end"])]
+    assert times
+    assert times == sorted(times)
+    assert 0 <= times[0] <= times[-1] <= seconds
+
+
+@needs_shared
+def test_pauses_put_into_real_speech_are_found_within_a_tenth_of_a_second(speech, tmp_path):
+    """Each goes in at the loudest moment of the middle half, so that no natural pause touches it."""
+    rng, clips, truths = np.random.default_rng(0), [], []
+    for number, (waveform, _) in enumerate(speech):
+        quarter, length = len(waveform) // 4, round(rng.uniform(0.3, 2) * RATE)
+        cut = quarter + np.convolve(waveform[quarter : 3 * quarter] ** 2, np.ones(1600), "same").argmax()
+        room = rng.normal(0, waveform.std() / 100, length) * (number % 2)
+        clips.append(np.insert(waveform, cut, room))
+        truths.append(np.array([cut, cut + length]) / RATE)
+    with in_actor("silence", tmp_path) as run:
+        for truth, finding in zip(truths, run(*clips), strict=True):
+            pauses = np.ravel(finding["spans"])[1:-1].reshape(-1, 2)
+            assert np.abs(pauses - truth).max(axis=1).min() <= 0.1
+
+
+@needs_shared
+def test_whispers_words_are_right_ordered_and_in_place_past_30_seconds(whisper, speech):
+    parts = speech[:2] + speech[10:13] + speech[20:22]
+    waveform = np.concatenate([np.append(part, np.zeros(RATE, np.float32)) for part, _ in parts])
+    assert len(waveform) > 60 * RATE
+    (finding,) = whisper(waveform)
+    assert_ordered_and_inside(finding["words"], len(waveform) / RATE)
+    ends = np.cumsum([len(part) / RATE + 1 for part, _ in parts])
+    for start, end, (_, text) in zip([0, *ends], ends, parts, strict=False):
+        inside = [word for word in finding["words"] if start - 0.5 <= (word["start"] + word["end"]) / 2 < end - 0.5]
+        heard = [re.sub(r"[^a-z']", "", word["word"].lower()) for word in inside]
+        assert difflib.SequenceMatcher(None, heard, text.split()).ratio() > 0.6, (heard, text)
+
+
+@needs_shared
+def test_whispers_times_fit_clips_of_1_29_and_31_seconds_and_quiet_speech_survives(whisper, speech):
+    long = np.concatenate([waveform for waveform, _ in speech[:4]])[RATE // 2 :]
+    clips = [long[:RATE], long[: 29 * RATE], long[: 31 * RATE], long[: 4 * RATE] / 100]
+    for clip, finding in zip(clips, whisper(*clips), strict=True):
+        assert_ordered_and_inside(finding["words"], len(clip) / RATE)
+        assert finding["words"][-1]["end"] > len(clip) / RATE - 2
+
+
+def test_zeros_noise_and_a_tone_give_no_words_and_no_evidence(whisper):
+    bursts = NOISE * (np.arange(len(NOISE)) // 4000 % 2 + 0.05)
+    *wordless, spoken = whisper(0 * TONE, NOISE, TONE, np.pad(TONE, RATE), bursts, CLIPS[0].load())
+    assert [evidence("prosody", ask(), finding) for finding in wordless] == [""] * 5
+    assert_ordered_and_inside(spoken["words"], CLIPS[0].seconds)
+    assert re.search(r"\w+ \(\d\.\d-\d\.\d s, \d+ Hz", evidence("prosody", ask(), spoken))
+
+
+def test_the_stage_gives_each_route_its_evidence_frees_its_actors_and_then_needs_none(tmp_path_factory, monkeypatch):
+    folder, new = tmp_path_factory.mktemp("clips"), tmp_path_factory.mktemp
+    known = {"The sound of hiss": NOISE, "The sound of a beep": TONE}
+    settings = Analyzers(
+        without=("prosody",),
+        voices=write_ecapa(new("ecapa")),
+        diarizer=write_diarizer(new("pyannote")),
+        clap=write_clap(new("clap"), {caption: soxr.resample(w, RATE, 48000) for caption, w in known.items()}),
+        cache=str(new("cache")),
+    )
+    voice, gap = CLIPS[0].load()[RATE // 10 : RATE + RATE // 10], np.zeros(RATE, np.float32)
+    three = save(folder, np.concatenate([gap, voice, gap, TONE[:RATE], gap, voice, gap]))
+    scene, sounds = "What background sound is there?", ["a beep", "hiss"]
+    questions = [
+        ask(text="Is it the same speaker?", clip=three),
+        ask(text="How many speakers are there?", clip=CLIPS[0]),
+        ask(text="How many pauses are there?", clip=three),
+        ask(sounds, text=scene, clip=save(folder, NOISE)),
+        ask(sounds, text=scene, clip=save(folder, np.tile(TONE, 9))),
+        ask(["piano", "drums"], text="Which instrument plays?", clip=CLIPS[2]),
+        ask(text="What intonation is used?"),
+        ask(text="Why?"),
+    ]
+    idle = {actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True)}
+    tagged = tagging.add_evidence(questions, settings, ON_CPU)
+    same, turns, pauses, hiss, beep, music, left_out, unrouted = (q.hint.removeprefix(CAUTION + "\n") for q in tagged)
+    similarity = dict(re.findall(r"(\d and \d) (-?\d\.\d\d)", same))
+    assert float(similarity["1 and 3"]) == 1 > float(similarity["1 and 2"])
+    assert turns.startswith("Speakers: 1. Turns: 1.")
+    assert "Pauses: 2." in pauses
+    assert hiss.startswith('Audio-text similarity: "hiss" 1.00')
+    assert beep.startswith('Audio-text similarity: "a beep"')
+    assert '"drums"' in music
+    assert left_out == unrouted == ""
+    assert {actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True)} == idle
+
+    again = tagging.add_evidence(questions[3:6], replace(settings, cache=str(new("cache"))), ON_CPU)
+    assert again == tagged[3:6]  # CLAP takes no random crop of a long clip.
+    monkeypatch.setattr(tagging, "run_analyzers", None)
+    renamed = replace(questions[3], clip=Clip.probe(shutil.copy(questions[3].clip.path, f"{folder}/copy.wav")))
+    assert [q.hint for q in tagging.add_evidence([*questions, renamed], settings, ON_CPU)] == [
+        q.hint for q in [*tagged, tagged[3]]
+    ]
+
+
+def test_an_analyzer_that_cannot_load_says_how_to_get_it_or_go_without(tmp_path):
+    settings = Analyzers(clap=str(tmp_path), cache=str(tmp_path))
+    with pytest.raises(UserError, match=r"(?s)HF_TOKEN.*--analyzers\.without background_scene music_detail"):
+        tagging.add_evidence([ask(text="What genre is it?")], settings, ON_CPU)
