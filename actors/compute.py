@@ -10,11 +10,22 @@ CPU_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Compute:
-    """Devices and back ends. These may change when a run resumes."""
+class Devices:
+    """Where actors run. These may change when a run resumes."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto takes CUDA if the cluster has a GPU."""
+    wait_seconds: float = 5.0
+    """How long to wait for resources. Raise it for a cluster that scales up, and name the device."""
+
+    def device_given(self, gpus: float) -> str:
+        return self.device if self.device != "auto" else "cuda" if gpus else "cpu"
+
+
+@dataclass(frozen=True)
+class Compute(Devices):
+    """Devices and back ends. These may change when a run resumes."""
+
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the frozen weights; auto takes bfloat16 on GPUs. LoRA and Adam are always float32."""
     engine: Literal["auto", "vllm", "transformers"] = "auto"
@@ -33,16 +44,11 @@ class Compute:
     """A learner takes as many whole groups at once as fit in this."""
     max_gap: float | None = None
     """The most that engine and learner may differ in mean log-prob: by default 0.01, or 0.5 in bfloat16."""
-    wait_seconds: float = 5.0
-    """How long to wait for resources. Raise it for a cluster that scales up, and name the device."""
 
     def __post_init__(self) -> None:
         require(self.tensor_parallel >= 1, "compute.tensor_parallel must be 1 or more.")
         require(self.micro_batch_tokens >= 1, "compute.micro_batch_tokens must be 1 or more.")
         require(0 < (self.engine_memory or 1) <= 1, "compute.engine_memory must be above 0 and at most 1.")
-
-    def device_given(self, gpus: float) -> str:
-        return self.device if self.device != "auto" else "cuda" if gpus else "cpu"
 
 
 @dataclass(frozen=True)

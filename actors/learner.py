@@ -2,16 +2,15 @@
 
 import logging
 import os
-import socket
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import torch
 
+from actors.collective import Meeting, join_group
 from actors.compute import Plan
 from earwitness.adapters import Adapter, LoraSettings
 from earwitness.checkpoints import MOMENTS, Checkpoint
@@ -22,7 +21,6 @@ from earwitness.optimizer import Optimizer
 from earwitness.qa.examples import Example, Objective
 from earwitness.qa.loss import micro_batches, policy_loss
 
-COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 BUCKET_NUMBERS = 5_000_000
 """DeepSpeed's buffers default to 2 GB each, which is far more than an adapter."""
 
@@ -30,6 +28,7 @@ BUCKET_NUMBERS = 5_000_000
 class Learner:
     def __init__(self, model: Model, start: Adapter | LoraSettings, plan: Plan, seed: int) -> None:
         self.plan = plan
+        self.meeting: Meeting | None = None
         self.network = model.open().load(torch.device(plan.device), getattr(torch, plan.dtype))
         torch.manual_seed(seed)
         self.lora = Lora(self.network, start)
@@ -39,10 +38,9 @@ class Learner:
             self.network.decoder.activation_checkpointing_enable()
             self.network.decoder.train()  # Checkpointing needs this mode. Our attention has no dropout.
 
-    def listen(self, host: str) -> tuple[str, int]:
-        """Open the meeting point of the ranks. Left to itself, torch would listen on every interface."""
-        self._listener = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
-        return self._listener.getsockname()[:2]
+    def listen(self) -> tuple[str, int]:
+        self.meeting = Meeting()
+        return self.meeting.address
 
     def join(self, rank: int, ranks: int, address: tuple[str, int], optimizer: Optimizer) -> None:
         os.environ.update(DS_ACCELERATOR=self.plan.device, RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0")
@@ -51,14 +49,11 @@ class Learner:
         warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # DeepSpeed's own call.
         deepspeed.utils.logger.setLevel(logging.ERROR)
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would compile for minutes.
-        listener = self._listener.detach() if rank == 0 else None
-        store = torch.distributed.TCPStore(*address, ranks, rank == 0, COLLECTIVE_TIMEOUT, master_listen_fd=listener)
-        backend = "nccl" if self.plan.device == "cuda" else "gloo"
-        torch.distributed.init_process_group(
-            backend, store=store, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT
-        )
+        join_group(rank, ranks, address, self.plan.device, self.meeting)
         self.rank, self.ranks = rank, ranks
-        self.adam = torch.optim.AdamW(self.lora.parameters.values(), weight_decay=optimizer.weight_decay)
+        self.adam = torch.optim.AdamW(
+            self.lora.parameters.values(), betas=(0.9, optimizer.beta2), weight_decay=optimizer.weight_decay
+        )
         # DeepSpeed's `bf16` stays off: it would cast LoRA too, and updates at a rate of 7e-7 would round away.
         config = {
             "train_micro_batch_size_per_gpu": 1,

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -33,7 +32,7 @@ class Learners:
         builds = [partial(Learner, model, start, plan, seed)] * len(plan.learners)
         self.pool = Pool("learner", builds, group, plan.learners)
         self.pool.start()
-        address = fetch(self.pool.submit(0, listen))
+        address = fetch(self.pool.submit(0, Learner.listen))
         fetch([self.pool.submit(rank, Learner.join, rank, len(self), address, optimizer) for rank in range(len(self))])
 
     def __len__(self) -> int:
@@ -65,7 +64,3 @@ class Learners:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         fetch(self.pool.everywhere(Learner.restore, ray.put(checkpoint)))
-
-
-def listen(learner: Any) -> tuple[str, int]:
-    return learner.listen(ray.util.get_node_ip_address())

@@ -1,4 +1,4 @@
-"""A whole GDPO step beside TRL's GRPOTrainer, on the CPU. docs/performance.md has the method and the figures.
+"""A whole GDPO step beside TRL's GRPOTrainer, on the CPU. docs/results.md has the method and the figures.
 
 python benchmarks/gdpo_step.py --trl-python PYTHON_WITH_TRL --completion-tokens 2
 """
@@ -101,9 +101,9 @@ def time_trl(folder: Path, python: str, groups: int, steps: int, tokens: int, mi
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trl-python", help="an interpreter that has TRL and PEFT; without it, only our side runs")
-    parser.add_argument("--trl-micro-batch", type=int, default=1, help="completions in one of TRL's forward passes")
+    parser.add_argument("--trl-micro-batch", type=int, default=8, help="completions in one of TRL's forward passes")
     parser.add_argument("--completion-tokens", type=int, default=2)
-    parser.add_argument("--groups", type=int, default=2, help="questions in a step")
+    parser.add_argument("--groups", type=int, default=1, help="questions in a step")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one that warms up")
     options = parser.parse_args()
     size = options.groups, options.steps + 1, options.completion_tokens

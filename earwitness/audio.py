@@ -1,26 +1,32 @@
-"""The one audio loader: any file that libsndfile reads becomes mono float32 at 16 kHz."""
+"""The one audio loader: any file that libsndfile reads becomes mono float32 at the rate asked for."""
 
+import io
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 import soxr
 
 from earwitness import storage
-from earwitness.errors import UserError
+from earwitness.errors import UserError, require
 
 SAMPLE_RATE = 16_000
 SHORTEST = SAMPLE_RATE // 10
 """Shorter clips are padded with silence to this many samples, which every encoder turns into a token."""
+BLOCK_FRAMES = 1 << 20
+
+Source = str | BinaryIO
+"""A path, a URI, or an open file with a `name`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """The first `samples` samples of a file. Clips travel between processes; waveforms do not."""
+    """The first `samples` samples of a file, at 16 kHz. Clips travel between processes; waveforms do not."""
 
     path: str
     samples: int
@@ -30,15 +36,9 @@ class Clip:
 
     @classmethod
     def probe(cls, path: str) -> "Clip":
-        """Measure a file and read its end, where a broken download shows, without decoding the rest."""
-        with _open(path) as sound:
-            if not sound.frames:
-                raise UserError(f"{path} holds no audio. Replace the file.")
-            sound.seek(sound.frames - 1)
-            if sound.format != "MP3" and not len(sound.read(1)):  # An MP3's length can be an estimate.
-                raise UserError(f"{path} is cut short. Replace the file.")
-            samples = max(SHORTEST, math.ceil(sound.frames * SAMPLE_RATE / sound.samplerate))
-        return cls(path, samples, modified=0 if storage.is_remote(path) else os.path.getmtime(storage.absolute(path)))
+        frames, rate = measure(path)
+        modified = 0 if storage.is_remote(path) else os.path.getmtime(storage.absolute(path))
+        return cls(path, max(SHORTEST, math.ceil(frames * SAMPLE_RATE / rate)), modified=modified)
 
     @property
     def seconds(self) -> float:
@@ -54,35 +54,67 @@ class Clip:
     def load(self) -> np.ndarray:
         """Exactly `samples` samples, so that a prompt's placeholders always equal the encoder's rows."""
         waveform = np.zeros(self.samples, np.float32)
-        if self.silent:
-            return waveform
-        with _open(self.path) as sound:
-            rate = sound.samplerate
-            frames = min(sound.frames, math.ceil(self.seconds * rate))
-            mono = sound.read(frames, dtype="float32", always_2d=True).mean(axis=1)
-        if not np.isfinite(mono).all():
-            raise UserError(f"{self.path} holds samples that are not numbers. Export the file again.")
-        if rate != SAMPLE_RATE:
-            mono = soxr.resample(mono, rate, SAMPLE_RATE)
-        waveform[: len(mono)] = mono[: self.samples]
+        if not self.silent:
+            heard = excerpt(self.path, SAMPLE_RATE, 0, self.seconds)[: self.samples]
+            waveform[: len(heard)] = heard
         return waveform
 
 
+def measure(source: Source) -> tuple[int, int]:
+    """Frames and rate. This reads the file's end, where a broken download shows, without decoding the rest."""
+    with _open(source) as sound:
+        require(sound.frames, f"{_name(source)} holds no audio. Replace the file.")
+        sound.seek(sound.frames - 1)
+        # An MP3's length can be an estimate.
+        require(sound.format == "MP3" or len(sound.read(1)), f"{_name(source)} is cut short. Replace the file.")
+        return sound.frames, sound.samplerate
+
+
+def stream(source: Source, rate: int, start: float = 0, seconds: float = math.inf) -> Iterator[np.ndarray]:
+    """Blocks of a file, so that memory does not grow with its length."""
+    with _open(source) as sound:
+        require(sound.frames, f"{_name(source)} holds no audio. Replace the file.")
+        resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
+        first = min(round(start * sound.samplerate), sound.frames - 1)
+        left = math.ceil(min(sound.frames - first, seconds * sound.samplerate))
+        if first:
+            sound.seek(first)
+        while left:
+            block = sound.read(min(left, BLOCK_FRAMES), dtype="float32", always_2d=True).mean(axis=1)
+            require(np.isfinite(block).all(), f"{_name(source)} holds samples that are not numbers. Export it again.")
+            left = left - len(block) if len(block) else 0
+            yield resampler.resample_chunk(block, last=not left) if resampler else block
+
+
+def excerpt(source: Source, rate: int, start: float = 0, seconds: float = math.inf) -> np.ndarray:
+    return np.concatenate(list(stream(source, rate, start, seconds)))
+
+
+def encode(waveform: np.ndarray, rate: int, kind: str) -> bytes:
+    file = io.BytesIO()
+    soundfile.write(file, waveform.clip(-1, 1), rate, format=kind)
+    return file.getvalue()
+
+
+def _name(source: Source) -> str:
+    return source if isinstance(source, str) else source.name
+
+
 @contextmanager
-def _open(location: str) -> Iterator[soundfile.SoundFile]:
-    system, path = storage.locate(location)
+def _open(source: Source) -> Iterator[soundfile.SoundFile]:
     try:
-        with system.open(path) as file:
-            # libsndfile reads a descriptor itself, but a remote file only through Python callbacks.
-            source = file if storage.is_remote(location) else file.fileno()
-            with soundfile.SoundFile(source, closefd=False) as sound:
-                yield sound
+        with ExitStack() as stack:
+            file = source
+            if isinstance(source, str):
+                system, path = storage.locate(source)
+                opened = stack.enter_context(system.open(path))
+                # libsndfile reads a descriptor itself, but a remote file only through Python callbacks.
+                file = opened if storage.is_remote(source) else opened.fileno()
+            yield stack.enter_context(soundfile.SoundFile(file, closefd=False))
     except OSError as error:
-        raise UserError(
-            f"cannot open {location}: {error.strerror or 'not found'}. Fix the path, or set --audio-root."
-        ) from error
+        raise UserError(f"cannot open {_name(source)}: {error.strerror or 'not found'}. Fix the path.") from error
     except soundfile.LibsndfileError as error:
         raise UserError(
-            f"cannot decode {location}: {error.error_string} Give WAV, FLAC, MP3, Ogg or Opus; "
+            f"cannot decode {_name(source)}: {error.error_string} Give WAV, FLAC, MP3, Ogg or Opus; "
             "install FFmpeg to convert others, as in `ffmpeg -i clip.m4a clip.flac`."
         ) from error

@@ -1,6 +1,11 @@
 """Errors that a user can fix. Jobs print them without a traceback."""
 
+import logging
 from collections.abc import Sequence
+from typing import TypeVar
+
+log = logging.getLogger(__name__)
+Rows = TypeVar("Rows")
 
 SHOWN = 30
 
@@ -15,6 +20,15 @@ def describe_problems(source: str, problems: Sequence[str]) -> str:
     if len(problems) > SHOWN:
         lines.append(f"... and {len(problems) - SHOWN} more.")
     return "\n  ".join(lines)
+
+
+def report_or_skip(source: str, problems: Sequence[str], sound: Rows, skip_bad: bool) -> Rows:
+    """Raise with all the problems or, with `skip_bad`, list them and give the rows that had none."""
+    if problems and not (skip_bad and sound):
+        raise UserError(describe_problems(source, problems))
+    for problem in problems:
+        log.warning("Leaving out %s, %s", source, problem)
+    return sound
 
 
 def require(condition: object, message: str) -> None:

@@ -18,11 +18,14 @@ class Optimizer:
     """Decoupled from the gradient."""
     clip_norm: float = 1.0
     """A longer gradient is scaled down to this; 0 never clips."""
+    beta2: float = 0.999
+    """The decay of Adam's second moment."""
 
     def __post_init__(self) -> None:
         require(self.learning_rate > 0, "optimizer.learning_rate must be above 0.")
         require(0 <= self.warmup_share <= 1, "optimizer.warmup_share must be from 0 to 1.")
         require(min(self.weight_decay, self.clip_norm) >= 0, "weight_decay and clip_norm must be 0 or more.")
+        require(0 <= self.beta2 < 1, "optimizer.beta2 must be from 0 to below 1.")
 
     def rate(self, step: int, steps: int) -> float:
         return cosine_rate(step, steps, self.learning_rate, self.warmup_share)

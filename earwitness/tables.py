@@ -16,6 +16,12 @@ from earwitness.errors import UserError, require
 
 LARGEST_BYTES = 4 << 30
 HEADER_WITHIN_ROWS = 20
+KEY = "key"
+"""The column that gets a row's key, where a file is one object of rows."""
+
+
+class Number(str):
+    """A JSON number, as it was written."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +72,7 @@ def as_text(value: Any) -> str:
     """A cell as its author wrote it: `true` and `8.70` stay just that."""
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return str(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
@@ -84,8 +90,8 @@ def _row(place: str, record: Any) -> Row:
 
 
 def _json(content: bytes, _: Sequence[str]) -> Records:
-    """One array of objects, or objects one after another."""
-    text, decoder = content.decode("utf-8-sig"), json.JSONDecoder(parse_int=str, parse_float=str)
+    """An array of objects, an object of objects, or objects one after another."""
+    text, decoder = content.decode("utf-8-sig"), json.JSONDecoder(parse_int=Number, parse_float=Number)
     something = re.compile(r"\S")
     line, counted, end = 1, 0, 0
     while found := something.search(text, end):
@@ -96,6 +102,8 @@ def _json(content: bytes, _: Sequence[str]) -> Records:
             raise UserError(f"line {error.lineno}: this is not JSON ({error.msg}). Fix it there.") from error
         if isinstance(value, list):
             yield from ((f"item {number}", record) for number, record in enumerate(value, 1))
+        elif isinstance(value, dict) and value and all(isinstance(record, dict) for record in value.values()):
+            yield from ((f"key {key}", {KEY: key} | record) for key, record in value.items())
         else:
             yield f"line {line}", value
 

@@ -58,16 +58,12 @@ def print_summary(summary: dict[str, Any]) -> None:
             print(f"The {product} is in {summary[product]}")
 
 
-def _build(kind: Any, values: dict[str, Any]) -> Any:
+def _build(kind: Any, value: Any) -> Any:
     """jsonargparse could do this, but would bury a settings class's own message in its errors."""
-    return kind(
-        **{
-            field.name: _build(field.type, values[field.name])
-            if dataclasses.is_dataclass(field.type)
-            else values[field.name]
-            for field in dataclasses.fields(kind)
-        }
-    )
+    group: Any = next(filter(dataclasses.is_dataclass, [kind, *get_args(kind)]), None)
+    if group is None or value is None:
+        return value
+    return group(**{f.name: _build(f.type, value[f.name]) for f in dataclasses.fields(group) if f.name in value})
 
 
 def _spelled_out(kind: Any, arguments: Sequence[str]) -> list[str]:
@@ -84,10 +80,15 @@ def _spelled_out(kind: Any, arguments: Sequence[str]) -> list[str]:
             values = [_config_path(value) for value in values]
         elif types.get(name) is bool and not values:
             values = ["true"]
-        elif get_origin(types.get(name)) in (list, tuple) and values and not values[0].startswith("["):
-            values = [json.dumps(values) if get_args(types[name])[0] is not float else f"[{','.join(values)}]"]
+        elif (items := _item_type(types.get(name))) and values and not re.fullmatch(r"\[.*\]|null", values[0]):
+            values = [json.dumps(values) if items not in (int, float) else f"[{','.join(values)}]"]
         spelled += [name, *values]
     return spelled
+
+
+def _item_type(kind: Any) -> Any:
+    """What a list or a tuple holds, even an optional one; None for any other type."""
+    return next((get_args(x)[0] for x in (kind, *get_args(kind)) if get_origin(x) in (list, tuple)), None)
 
 
 def _types_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -8,6 +8,7 @@ from actors.cluster import LOOPBACK, connect
 from earwitness.adapters import Adapter
 from earwitness.models.family import open_model
 from tests.helpers import MODEL, TINY, write_tiny_questions
+from tests.moments import write_text_model
 
 os.environ.update(LOOPBACK)
 os.environ.pop("RAY_ADDRESS", None)
@@ -44,3 +45,8 @@ def cluster():
     """One cluster serves every test. Its GPUs are only labels, for the tests of placement."""
     with connect(num_cpus=2, num_gpus=2):
         yield
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    return write_text_model(tmp_path_factory.mktemp("distilbert"))

@@ -103,8 +103,8 @@ def _fit(
     stage: str, part: nn.Module, batches: Iterator[tuple[Tensor, float]], steps: int, enough: float, metrics: Metrics
 ) -> None:
     """Train `part` for `steps`, or until its recent accuracy is above `enough`."""
-    recipe = Optimizer(learning_rate=4e-3, warmup_share=0.03, weight_decay=0.05)
-    adam = torch.optim.AdamW(part.parameters(), betas=(0.9, 0.98), weight_decay=recipe.weight_decay, fused=True)
+    recipe = Optimizer(learning_rate=4e-3, warmup_share=0.03, weight_decay=0.05, beta2=0.98)
+    adam = torch.optim.AdamW(part.parameters(), betas=(0.9, recipe.beta2), weight_decay=recipe.weight_decay, fused=True)
     recent: deque[float] = deque([0] * RECENT_STEPS, RECENT_STEPS)
     with tqdm(range(1, steps + 1), f"Pocket model, {stage}", unit="step") as bar:
         for step, (loss, accuracy) in zip(bar, batches, strict=False):

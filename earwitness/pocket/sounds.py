@@ -1,13 +1,11 @@
 """The quick start's questions, about sounds that are synthesised on the spot."""
 
-import io
 from collections.abc import Callable
 
 import numpy as np
-import soundfile
 
 from earwitness import storage
-from earwitness.audio import SAMPLE_RATE, Clip
+from earwitness.audio import SAMPLE_RATE, Clip, encode
 from earwitness.qa.questions import Question, write_questions
 
 Sound = Callable[[np.ndarray, float, np.random.Generator], np.ndarray]
@@ -59,8 +57,6 @@ def _ask(identifier: str, path: str, rng: np.random.Generator) -> Question:
     t = np.arange(rng.integers(SAMPLE_RATE * 3 // 4, SAMPLE_RATE * 5 // 4)) / SAMPLE_RATE
     sound = SOUNDS[choices[gold]](t, rng.uniform(300, 600), rng)
     waveform = (sound / np.abs(sound).max() + rng.normal(0, rng.uniform(0.002, 0.04), len(t))) * rng.uniform(0.1, 0.7)
-    file = io.BytesIO()
-    soundfile.write(file, waveform, SAMPLE_RATE, format="FLAC")
-    storage.write_bytes(path, file.getvalue())
+    storage.write_bytes(path, encode(waveform, SAMPLE_RATE, "FLAC"))
     wording = WORDINGS[rng.integers(len(WORDINGS))]
     return Question(identifier, Clip(path, len(t)), wording, tuple(choices), frozenset({gold}), "synthetic", "sound")

@@ -1,6 +1,5 @@
 """Questions made ready for a model: every row, file and length is checked before any weights load."""
 
-import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,14 +9,12 @@ from tqdm import tqdm
 
 from earwitness import storage
 from earwitness.audio import Clip
-from earwitness.errors import UserError, describe_problems
+from earwitness.errors import UserError, describe_problems, report_or_skip
 from earwitness.qa.prompts import PromptSettings, make_prompt
 from earwitness.qa.questions import Question, parse_questions
 
 if TYPE_CHECKING:
     from earwitness.models.family import Family
-
-log = logging.getLogger(__name__)
 
 
 def load_questions(
@@ -42,11 +39,7 @@ def load_questions(
             problems.append(f"{row.place}: {excess}")
         else:
             questions.append(question)
-    if problems and not (skip_bad and questions):
-        raise UserError(describe_problems(location, problems))
-    for problem in problems:
-        log.warning("Leaving out %s, %s", location, problem)
-    return questions
+    return report_or_skip(location, problems, questions, skip_bad)
 
 
 def check_lengths(location: str, questions: Sequence[Question], family: "Family", settings: PromptSettings) -> None:

@@ -8,10 +8,9 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-import soundfile
 from matplotlib.figure import Figure
 
-from earwitness.audio import SAMPLE_RATE, Clip
+from earwitness.audio import SAMPLE_RATE, encode
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
@@ -38,7 +37,7 @@ class Chart:
         self.uri = _data_uri("image/svg+xml", svg.getvalue())
 
 
-def curves(records: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[str, str]:
+def curves(records: Sequence[Mapping[str, Any]], names: Sequence[str], unit: str = "step") -> dict[str, str]:
     """A chart by step for each of `names` that was logged, with a running mean over noisy ones."""
     charts = {}
     for name in names:
@@ -53,16 +52,14 @@ def curves(records: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[s
                     axes.plot(
                         *(np.convolve(x, np.ones(window) / window, "valid") for x in (steps, values)), color=COLOURS[0]
                     )
-                axes.set_xlabel("step")
+                axes.set_xlabel(unit)
             charts[name] = chart.uri
     return charts
 
 
-def player(clip: Clip) -> str:
+def player(waveform: np.ndarray) -> str:
     """MP3, which every browser plays."""
-    file = io.BytesIO()
-    soundfile.write(file, clip.cropped(PLAYED_SECONDS).load().clip(-1, 1), SAMPLE_RATE, format="MP3")
-    return _data_uri("audio/mpeg", file.getvalue())
+    return _data_uri("audio/mpeg", encode(waveform, SAMPLE_RATE, "MP3"))
 
 
 def _data_uri(kind: str, content: bytes) -> str:

@@ -10,7 +10,7 @@ from earwitness.qa.contrast import SHARES
 from earwitness.qa.questions import LETTERS, Question
 from earwitness.qa.scores import Scores
 from earwitness.qa.verdict import hits
-from earwitness.report.media import COLOURS, Chart, curves, player
+from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, curves, player
 from earwitness.runs import Record
 from earwitness.tagger.routing import route
 
@@ -88,4 +88,9 @@ def _case(question: Question, scores: Scores) -> dict[str, Any]:
         {"text": text, "percent": 100 * np.exp(value), "gold": index in question.gold, "given": text == scores.answer}
         for index, (text, value) in enumerate(zip(question.choices, scores.logprobs, strict=True))
     ]
-    return {"question": question, "choices": choices, "written": scores.views[0].text, "audio": player(question.clip)}
+    return {
+        "question": question,
+        "choices": choices,
+        "written": scores.views[0].text,
+        "audio": player(question.clip.cropped(PLAYED_SECONDS).load()),
+    }

@@ -23,6 +23,7 @@ _CUES: dict[Route, list[str]] = {
     ],
     "background_scene": [
         r"(?:background|ambient) (?:sounds?|noises?|scenes?)",
+        r"heard in the background",
         rf"(?:which|what){_ANY}{_PLACE}",
         rf"(?:identify|infer) the(?: \w+)? {_PLACE}",
         rf"where{_ANY}(?:taking place|take place|happening|recorded|occurring)",

@@ -62,7 +62,7 @@ def test_the_papers_pool_gives_table_1_and_its_letter_shares():
     drawn = Counter(question.group for question in reservoir)
     assert [drawn[group] for group in SHARES] == [4096, 3200, 1920, 1024, 1920, 640]
     letters = Counter(min(question.gold) for question in reservoir)
-    assert [round(100 * letters[letter] / 12800, 1) for letter in range(4)] == [23.3, 23.3, 23.3, 30.2]
+    assert [letters[letter] for letter in range(4)] == pytest.approx(12800 * np.array(WEIGHTS) / 4.3, abs=1)
 
 
 @given(st.lists(st.integers(0, 12), min_size=6, max_size=6).filter(any), st.floats(0, 1), st.integers(0, 3))
@@ -121,7 +121,7 @@ def test_mining_goes_on_where_it_stopped_and_writes_a_question_file(family, ques
     reservoir, table = mine_into("whole")
     assert sorted(c.samples for c in heard if c.silent) == sorted(c.samples for c in heard if not c.silent)
     with pytest.raises(KeyboardInterrupt):
-        mine_into("cut", stop_after=8)
+        mine_into("cut", stop_after=9)
     assert mine_into("cut") == (reservoir, table)
     assert len(heard) == 4
     assert read_jsonl(tmp_path / "cut/diagnostics.jsonl") == read_jsonl(tmp_path / "whole/diagnostics.jsonl")

@@ -1,0 +1,97 @@
+"""What the models read: stretches of recordings, with queries about them. Times here are in rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+
+@dataclass(frozen=True)
+class Asked:
+    text: str
+    states: np.ndarray | None
+    """[tokens, width], for a model that has no text encoder of its own."""
+    windows: np.ndarray
+    """[windows, 2]"""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    rows: np.ndarray
+    queries: Sequence[Asked]
+    true_texts: frozenset[str] = frozenset()
+    """Every query and caption of its recording, none of which may serve as a negative for it."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Axes: B stretches, L rows, S queries, T tokens, G windows."""
+
+    rows: Tensor  # [B, L, width]
+    lengths: Tensor  # [B]
+    owner: Tensor  # [S] The stretch of each query.
+    texts: list[str]
+    states: Tensor  # [S, T, width]
+    tokens: Tensor  # [S]
+    windows: Tensor  # [S, G, 2]
+    counts: Tensor  # [S]
+    negative: Tensor  # [S] A query of the batch that is not true of this one's recording, or -1.
+
+    @classmethod
+    def of(cls, stretches: Sequence[Stretch]) -> "Batch":
+        owners = [index for index, stretch in enumerate(stretches) for _ in stretch.queries]
+        asked = [query for stretch in stretches for query in stretch.queries]
+
+        def negative(index: int) -> int:
+            others = (other % len(asked) for other in range(index + 1, index + len(asked)))
+            return next((other for other in others if asked[other].text not in stretches[owners[index]].true_texts), -1)
+
+        states = [np.zeros((0, 0)) if query.states is None else query.states for query in asked]
+        return cls(
+            *_padded([stretch.rows for stretch in stretches]),
+            torch.tensor(owners),
+            [query.text for query in asked],
+            *_padded(states),
+            *_padded([query.windows for query in asked]),
+            torch.tensor([negative(index) for index in range(len(asked))]),
+        )
+
+    def to(self, device: torch.device) -> "Batch":
+        values = (getattr(self, field.name) for field in fields(self))
+        return Batch(*(x.to(device) if isinstance(x, Tensor) else x for x in values))  # type: ignore[arg-type]
+
+    @property
+    def real_rows(self) -> Tensor:
+        return within(self.lengths, self.rows.shape[1])
+
+    @property
+    def real_tokens(self) -> Tensor:
+        return within(self.tokens, self.states.shape[1])
+
+    @property
+    def real_windows(self) -> Tensor:
+        return within(self.counts, self.windows.shape[1])
+
+
+def within(lengths: Tensor, size: int) -> Tensor:
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
+
+
+def masked_mean(x: Tensor, real: Tensor) -> Tensor:
+    """Over the second axis of [items, places, width]."""
+    return (x * real[..., None]).sum(dim=1) / real.sum(dim=1, keepdim=True)
+
+
+def overlap(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The intersection, union and hull of windows on the last axis, with broadcasting."""
+    shared = (first[..., 1].minimum(second[..., 1]) - first[..., 0].maximum(second[..., 0])).clamp(min=0)
+    union = first.diff()[..., 0] + second.diff()[..., 0] - shared
+    return shared, union, first[..., 1].maximum(second[..., 1]) - first[..., 0].minimum(second[..., 0])
+
+
+def _padded(arrays: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+    tensors = [torch.tensor(array, dtype=torch.float32) for array in arrays]
+    return pad_sequence(tensors, batch_first=True), torch.tensor([len(array) for array in arrays])

@@ -1,0 +1,62 @@
+"""A model, a file and a query give ranked windows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from typing import NamedTuple
+
+import torch
+
+from earwitness.errors import require
+from earwitness.moments.batches import Asked
+from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
+from earwitness.moments.predictions import Prediction
+from earwitness.moments.recordings import Recording
+from earwitness.moments.refinement import refine
+from earwitness.moments.retriever import Retriever
+from earwitness.moments.search import NO_WINDOWS, Search, search
+
+
+class Moment(NamedTuple):
+    start: float
+    end: float
+    score: float
+
+
+class Finder:
+    def __init__(self, model: str | PathLike[str], device: str | None = None) -> None:
+        """`model` is the model/ folder of uvcom_train or sfabd_train. It names its own encoders."""
+        self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        self.retriever = Retriever.load(str(model), self.device)
+        self.blueprint = self.retriever.blueprint
+
+    def find(self, audio: str | PathLike[str], query: str) -> list[Moment]:
+        """Up to ten windows in seconds, the best first."""
+        return self.find_all(audio, [query])[query]
+
+    def find_all(self, audio: str | PathLike[str], queries: Sequence[str]) -> dict[str, list[Moment]]:
+        """The same for several queries, for which the recording is encoded once."""
+        found = refine(
+            dict(zip(queries, self.search(Recording(str(audio)), queries), strict=True)), self.blueprint.refinement
+        )
+        return {query: [Moment(*window) for window in own.windows.tolist()] for query, own in found.items()}
+
+    def search(self, recording: Recording, queries: Sequence[str]) -> list[Prediction]:
+        """Unrefined windows, with saliency."""
+        texts = [" ".join(query.split()) for query in queries]
+        require(texts and all(texts) and not isinstance(queries, str), "Give a list of queries, none of them empty.")
+        encoder = self._audio
+        states = self._text(texts) if self.blueprint.text_width else [None] * len(texts)
+        asked = [Asked(text, own, NO_WINDOWS) for text, own in zip(texts, states, strict=True)]
+        rows = encoder.rows(recording.blocks(encoder.rate))
+        return search(self.retriever, [Search(rows, encoder.row_seconds, lambda: encoder.seconds, asked)])[0]
+
+    @cached_property
+    def _audio(self) -> AudioEncoder:
+        encoder = self.blueprint.encoder
+        require(encoder.name != "files", f"This model knows only released {encoder.model} features. Give --features.")
+        return encoder.audio(self.device)
+
+    @cached_property
+    def _text(self) -> TextEncoder:
+        return self.blueprint.encoder.text(self.device)

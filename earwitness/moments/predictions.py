@@ -1,0 +1,89 @@
+"""Prediction files: scored, or in the DCASE submission format, where order is rank."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from earwitness.errors import UserError, report_or_skip, require
+from earwitness.moments.annotations import Query, read_id, read_lists
+from earwitness.tables import json_lines, read_table
+
+WINDOWS = "pred_relevant_windows"
+PREDICTIONS, RAW = "predictions.jsonl", "unrefined.jsonl"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    windows: np.ndarray
+    """[windows, 3] Start and end in seconds, and a score; the best first."""
+    saliency: np.ndarray
+    """[rows] How well each row of the recording fits the query."""
+    row_seconds: float
+    duration: float
+
+
+def read_predictions(location: str, queries: Sequence[Query], lenient: bool = False) -> dict[str, np.ndarray]:
+    """[windows, 3] by id. Unless `lenient`, the file must have exactly the ids of `queries`."""
+    known, found, problems = {str(query.id): query for query in queries}, {}, []
+    for row in read_table(location, ["qid"]):
+        identifier = str(read_id(row.get(["qid"])))
+        try:
+            require(identifier not in found, f"the id {identifier} comes twice. Keep one.")
+            found[identifier] = np.empty((0, 3))
+            require(lenient or identifier in known, f"no query has the id {identifier!r}. Give its annotations.")
+            require(WINDOWS in row.cells, f"there is no {WINDOWS}. Add it.")
+            windows = read_lists(row.cells[WINDOWS], sizes=(2, 3))
+            require(len(set(map(len, windows))) < 2, "only some windows have a score. Give all one, or none.")
+            require(
+                all(window[0] <= window[1] for window in windows), "a window ends before it starts. Swap its times."
+            )
+            found[identifier] = np.array([[*window, -rank][:3] for rank, window in enumerate(windows)]).reshape(-1, 3)
+        except UserError as error:
+            problems.append(f"{row.place}: {error}")
+    if not lenient:
+        problems += [
+            f"the query {key} has no prediction. Add one, or set --lenient." for key in known if key not in found
+        ]
+    return report_or_skip(location, problems, found, skip_bad=False)
+
+
+def prediction_lines(queries: Iterable[Query], predictions: Mapping[str, Prediction], scores: bool = True) -> bytes:
+    def record(query: Query) -> dict[str, object]:
+        found = predictions[str(query.id)]
+        asked = {
+            "qid": query.id,
+            "query": query.text,
+            "duration": query.duration or found.duration,
+            "vid": query.recording,
+        }
+        return asked | {WINDOWS: found.windows[:, : 2 + scores].tolist()}
+
+    return json_lines(map(record, queries))
+
+
+def raw_lines(queries: Iterable[Query], predictions: Mapping[str, Prediction]) -> bytes:
+    """Unrefined windows with their saliency, so that refinement can be tuned with no model."""
+
+    def record(query: Query) -> dict[str, object]:
+        found = predictions[str(query.id)]
+        times = {"row_seconds": found.row_seconds, "duration": found.duration}
+        return {
+            "format": 1,
+            "qid": query.id,
+            WINDOWS: found.windows.tolist(),
+            "saliency": found.saliency.tolist(),
+            **times,
+        }
+
+    return json_lines(map(record, queries))
+
+
+def read_raw(records: Iterable[Mapping[str, Any]]) -> dict[str, Prediction]:
+    return {
+        str(row["qid"]): Prediction(
+            np.reshape(row[WINDOWS], (-1, 3)), np.array(row["saliency"]), row["row_seconds"], row["duration"]
+        )
+        for row in records
+    }

@@ -1,0 +1,86 @@
+"""UVCOM's building blocks. Axes: S queries, L rows, T tokens, and the width last. `real` masks padding."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from earwitness.moments.settings import UvcomSettings
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))]
+    return nn.Sequential(*layers[:-1])
+
+
+def sine(x: Tensor, width: int) -> Tensor:
+    """Of positions from 0 to 1."""
+    angles = 2 * math.pi * x[..., None] / 10_000 ** (torch.arange(0, width, 2, device=x.device) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
+
+
+def unit(x: Tensor) -> Tensor:
+    return functional.normalize(x, dim=-1, eps=1e-9)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, dropout: float) -> Tensor:
+    """Of [S, heads, places, width]. It asks for no weights, so that fused kernels serve."""
+    mask = None if real is None else real[:, None, None]
+    return functional.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
+
+
+class Attention(nn.Module):
+    def __init__(self, settings: UvcomSettings) -> None:
+        super().__init__()
+        self.heads, self.dropout = settings.heads, settings.dropout
+        # A key's bias would add the same to all of a query's scores, and so have no effect.
+        self.key = nn.Linear(settings.width, settings.width, bias=False)
+        self.query, self.value, self.out = (nn.Linear(settings.width, settings.width) for _ in range(3))
+        for layer in (self.query, self.value, self.out):
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor) -> Tensor:
+        query, key, value = (split_heads(x, self.heads) for x in (self.query(query), self.key(key), self.value(value)))
+        output = self.out(attend(query, key, value, real, self.dropout * self.training))
+        return functional.dropout(output, self.dropout, self.training)
+
+
+def feed_forward(settings: UvcomSettings) -> nn.Sequential:
+    widen, narrow = nn.Linear(settings.width, settings.feed_forward), nn.Linear(settings.feed_forward, settings.width)
+    return nn.Sequential(widen, nn.PReLU(), nn.Dropout(settings.dropout), narrow, nn.Dropout(settings.dropout))
+
+
+def projection(inputs: int, settings: UvcomSettings, normalise: bool = True) -> nn.Sequential:
+    width, dropout = settings.width, settings.input_dropout
+    first = [nn.LayerNorm(inputs), nn.Dropout(dropout)] if normalise else []
+    return nn.Sequential(
+        *first, nn.Linear(inputs, width), nn.ReLU(), nn.LayerNorm(width), nn.Dropout(dropout), nn.Linear(width, width)
+    )
+
+
+class Layer(nn.Module):
+    def __init__(self, settings: UvcomSettings) -> None:
+        super().__init__()
+        self.attention, self.feed_forward = Attention(settings), feed_forward(settings)
+        self.first_norm, self.second_norm = nn.LayerNorm(settings.width), nn.LayerNorm(settings.width)
+
+
+class FusionLayer(Layer):
+    """A stream reads a fixed context."""
+
+    def forward(self, x: Tensor, position: Tensor | float, keys: Tensor, values: Tensor, real: Tensor) -> Tensor:
+        x = x + self.attention(x + position, keys, values, real)
+        return self.second_norm(x + self.feed_forward(self.first_norm(x)))
+
+
+class SelfLayer(Layer):
+    def forward(self, x: Tensor, position: Tensor, real: Tensor) -> Tensor:
+        placed = x + position
+        x = self.first_norm(x + self.attention(placed, placed, x, real))
+        return self.second_norm(x + self.feed_forward(x))

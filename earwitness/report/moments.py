@@ -1,0 +1,72 @@
+"""The report's sections for moment retrieval."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from earwitness.audio import SAMPLE_RATE, excerpt
+from earwitness.moments.annotations import Query
+from earwitness.moments.predictions import Prediction
+from earwitness.moments.recordings import AudioIndex
+from earwitness.moments.scoring import iou
+from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, curves, player
+from earwitness.runs import Record
+
+TIMELINES, DRAWN_WINDOWS = 8, 3
+_HEADLINES = ("R1@0.5", "R1@0.7", "mAP")
+
+
+def training_curves(records: Sequence[Record]) -> Record:
+    losses = [name for name in records[-1] if name.startswith("train/")]
+    return {"curves": curves(records, ["dev/R1@0.7", "dev/mAP", *losses], "epoch")}
+
+
+def describe_figures(summary: Record) -> str:
+    if "best" not in summary:
+        return ""
+    rows = {"latest": "last epoch", "best": f"best epoch ({summary['best_epoch']})", "unrefined": "  unrefined"}
+    lines = [f"On {summary['queries']} dev queries".ljust(24) + "".join(f"{name:>9}" for name in _HEADLINES)]
+    lines += [
+        f"  {label:<22}" + "".join(f"{summary[key][name]:9.1f}" for name in _HEADLINES) for key, label in rows.items()
+    ]
+    return "\n".join([*lines, "The best epoch was chosen on these queries, which flatters it."])
+
+
+def moment_sections(
+    queries: Sequence[Query], predictions: Mapping[str, Prediction], audio: AudioIndex | None
+) -> Record:
+    """Timelines spread evenly from the worst top window to the best."""
+
+    def fit(query: Query) -> float:
+        top = predictions[str(query.id)].windows[:1]
+        return float(iou(top[:, None], np.reshape(query.windows, (1, -1, 2))).max(initial=0))
+
+    ranked = sorted(queries, key=fit)
+    shown = [ranked[index] for index in np.unique(np.linspace(0, len(ranked) - 1, TIMELINES).astype(int))]
+    return {"timelines": [_timeline(query, predictions[str(query.id)], fit(query), audio) for query in shown]}
+
+
+def _timeline(query: Query, found: Prediction, fit: float, audio: AudioIndex | None) -> Record:
+    chart, low, high = Chart(), found.saliency.min(), found.saliency.max()
+    with chart.drawing(10, 1.9) as axes:
+        heights = (found.saliency - low) / max(high - low, 1e-9)
+        axes.stairs(
+            heights,
+            np.arange(len(heights) + 1) * found.row_seconds,
+            fill=True,
+            color="0.7",
+            rasterized=len(heights) > 2000,
+        )
+        axes.broken_barh([(start, end - start) for start, end in query.windows], (-0.4, 0.25), color=COLOURS[2])
+        for rank, (start, end, _) in enumerate(found.windows[:DRAWN_WINDOWS]):
+            axes.broken_barh([(start, end - start)], (-0.8, 0.25), color=COLOURS[0], alpha=1 / (rank + 1), linewidth=0)
+            axes.text((start + end) / 2, -1.05, rank + 1, ha="center", va="center")
+        axes.set_yticks([0.5, -0.275, -0.675], ["saliency", "true", "predicted"])
+        axes.set(xlim=(0, found.duration), ylim=(-1.25, 1.05), xlabel="seconds")
+    timeline: Record = {"query": query, "chart": chart.uri, "fit": fit}
+    if audio:
+        top = found.windows[0, 0] if len(found.windows) else 0
+        start = int(np.clip(top - PLAYED_SECONDS / 4, 0, max(0, found.duration - PLAYED_SECONDS)))
+        source = audio.find(query.recording).source()
+        timeline |= {"start": start, "audio": player(excerpt(source, SAMPLE_RATE, start, PLAYED_SECONDS))}
+    return timeline

@@ -1,0 +1,21 @@
+#!/usr/bin/env python
+"""Train SFABD to find described moments. With no flags, this is a demonstration on synthesised audio."""
+
+from collections.abc import Sequence
+
+from jobs.cli import launch, parse
+from trainers.moments.settings import SfabdTraining
+
+
+def main(arguments: Sequence[str]) -> None:
+    settings = parse(SfabdTraining, arguments, __doc__)
+    if not settings.train:
+        settings = parse(SfabdTraining, arguments, __doc__, ["sfabd_small.yaml", "moments_demonstration.yaml"])
+
+    from trainers.moments.pipeline import train_retrieval, with_data
+
+    print(train_retrieval("sfabd_train", with_data(settings)))
+
+
+if __name__ == "__main__":
+    launch(main)

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import linear_sum_assignment
+
+from earwitness.moments.batches import Batch
+from earwitness.moments.uvcom import losses
+from earwitness.moments.uvcom.decoder import QueryGenerator
+from earwitness.moments.uvcom.encoder import em_centres, random_walk
+from earwitness.moments.uvcom.layers import unit
+from tests.moments import UVCOM, random_stretch, small_retriever
+
+REAL = torch.arange(9)[None] < 7
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_em_by_one_product_equals_gaussian_distances():
+    x, centres = torch.randn(1, 9, 5), torch.randn(3, 5)
+    wanted = centres
+    for _ in range(5):
+        shares = (-(unit(wanted)[:, None] - unit(x[0, :7])).square().sum(dim=2) / (2 * 1.2**2)).softmax(dim=0)
+        wanted = shares @ x[0, :7] / shares.sum(dim=1, keepdim=True)
+    torch.testing.assert_close(em_centres(centres, x, REAL)[0], wanted)
+
+
+def test_the_small_solve_equals_inverting_the_whole_walk():
+    x, centres = torch.randn(1, 9, 5), torch.randn(1, 3, 5)
+    affinity = (5 * unit(centres[0]) @ unit(x[0, :7]).T).softmax(dim=0)
+    walk = affinity.T @ (affinity / affinity.sum(dim=1, keepdim=True))
+    wanted = 0.5 * torch.inverse(torch.eye(7) - 0.25 * walk) @ (x[0, :7] + 0.5 * affinity.T @ centres[0])
+    torch.testing.assert_close(random_walk(x, centres, REAL)[0, :7], wanted)
+
+
+def test_the_single_vector_generator_equals_slot_attention():
+    generator, sentence, memory = QueryGenerator(UVCOM), torch.randn(1, 16), torch.randn(1, 9, 16)
+    slots, rows, (to_query, to_key) = (
+        sentence.expand(4, -1),
+        generator.input_norm(memory[0, :7]),
+        torch.randn(2, 16, 16),
+    )
+    for _ in range(5):
+        weights = ((slots @ to_query) @ (rows @ to_key).T / 4).softmax(dim=0)
+        slots = slots + weights @ generator.value(rows) / weights.sum(dim=1, keepdim=True)
+        slots = slots + generator.update(slots)
+    torch.testing.assert_close(
+        generator(sentence, memory, REAL).expand(4, -1), generator.output_norm(slots), atol=1e-4, rtol=0
+    )
+
+
+def test_moment_losses_equal_matching_each_query_and_layer_alone():
+    spans, logits = (torch.rand(2, 3, 4, 2) / 2 + 0.1).requires_grad_(), torch.randn(2, 3, 4)
+    targets, counts = torch.rand(3, 6, 2) / 2 + 0.1, torch.tensor([1, 6, 2])
+    wanted = 0
+    for layer, query in np.ndindex(2, 3):
+        own, p = targets[query, : counts[query]], logits[layer, query].sigmoid()
+        distance = torch.cdist(spans[layer, query], own, p=1)
+        iou, giou = losses.iou_and_giou(spans[layer, query, :, None], own)
+        pairs = linear_sum_assignment((10 * distance - giou - 4 * p[:, None]).detach())
+        q = torch.zeros(4).index_put((torch.tensor(pairs[0]),), iou[pairs].detach())
+        varifocal = torch.where(q > 0, -q * (q * p.log() + (1 - q) * (1 - p).log()), -0.75 * p**2 * (1 - p).log())
+        wanted = wanted + (5 * distance[pairs].sum() + (1 - giou[pairs]).sum() + 4 * varifocal.sum()) / 7
+    ours = sum(losses.moment_losses(spans, logits, targets, counts, "varifocal").values())
+    torch.testing.assert_close(ours, wanted)
+    torch.testing.assert_close(torch.autograd.grad(ours, spans), torch.autograd.grad(wanted, spans))
+
+
+def test_every_window_marks_salient_rows():
+    windows = torch.tensor([[[0.2, 0.6], [3.5, 6.9], [8, 9]]])
+    assert losses.salient_rows(windows, torch.tensor([[True, True, False]]), 9).nonzero()[:, 1].tolist() == [0, 3, 4, 5]
+
+
+def test_the_saliency_loss_by_hand_and_at_extremes():
+    saliency, negative = torch.tensor([[1.0, 0.9, 0.9, 99]]), torch.tensor([[0.0, -1, 200, 99]])
+    rows, salient = torch.tensor([[True, True, True, False]]), torch.tensor([[True, False, False, False]])
+    rank = -(torch.tensor([1, 0.9, 0.9, 0, -1, 200]) / 0.5).log_softmax(dim=0)[0] / 12
+    wanted = 2 * 0.1 + rank + np.log(2) + np.log1p(np.exp(-1)) + 200
+    torch.testing.assert_close(losses.saliency_loss(saliency, negative, salient, rows, rows), wanted)
+
+
+def test_a_negative_text_is_never_true_of_the_recording():
+    first, second = random_stretch(9, 2, seed=0), random_stretch(9, 1, seed=1)
+    assert Batch.of([first, second, first]).negative.tolist() == [2, 2, 3, 2, 2]
+    assert Batch.of([first]).negative.tolist() == [-1, -1]
+
+
+def test_prediction_runs_no_negative_pass_and_projects_a_recording_once():
+    retriever, seen = small_retriever(UVCOM).eval(), []
+    for part in (retriever.backbone.audio_input, retriever.backbone.encoder, retriever.backbone.audio_similarity):
+        part.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    retriever.predict(Batch.of([random_stretch(9, 3, seed=0)]), [1.0])
+    assert seen == [1, 3]

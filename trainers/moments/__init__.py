@@ -1,0 +1,1 @@
+"""The one retrieval loop, for UVCOM and SFABD, and the stages around it."""

@@ -1,0 +1,109 @@
+"""The settings of the retrieval jobs. This imports nothing heavy, so that --help is quick."""
+
+from dataclasses import dataclass, field
+
+from actors.compute import Devices
+from earwitness.errors import require
+from earwitness.moments.encoders import EncoderName, Encoding
+from earwitness.moments.refinement import Refinement
+from earwitness.moments.scoring import FIGURES
+from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
+from earwitness.optimizer import Optimizer
+from earwitness.settings import FREE, INPUT
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodingSettings:
+    audio: list[str] = field(default_factory=list, metadata=INPUT)
+    """Folders of recordings or of WebDataset shards."""
+    captions: str | None = field(default=None, metadata=INPUT)
+    """Clotho's caption table, in which training queries find their clips' other captions."""
+    encoder: EncoderName = "clap"
+    """What turns audio and text into features."""
+    encoding: Encoding = field(default_factory=Encoding)
+    workers: int = field(default=1, metadata=FREE)
+    """Processes that encode or train, each with a GPU if there are any."""
+    skip_bad: bool = field(default=False, metadata=FREE)
+    """List and leave out queries with a problem, instead of stopping."""
+    compute: Devices = field(default_factory=Devices, metadata=FREE)
+
+    def __post_init__(self) -> None:
+        require(self.workers >= 1, "--workers must be 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalSettings(EncodingSettings):
+    train: str | None = field(default=None, metadata=INPUT)
+    """The training annotations. With none, the job runs a demonstration on synthesised audio."""
+    dev: str | None = field(default=None, metadata=INPUT)
+    """The annotations that choose the best epoch."""
+    features: list[str] = field(default_factory=list, metadata=INPUT)
+    """A feature folder, or released streams. With --audio, where to keep features; by default, in --out."""
+    file_row_seconds: float | None = 1.0
+    """The seconds in a row of released features; null spreads the rows over the annotated duration."""
+    init: str | None = field(default=None, metadata=INPUT)
+    """A trained model to fine-tune."""
+    out: str = field(default="runs/retrieval", metadata=FREE)
+    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    seed: int = 0
+    """Of the weights, the order, the dropout and the augmentation."""
+    epochs: int = 200
+    """Passes over the training set."""
+    batch: int = 32
+    """Over all workers together: queries for UVCOM, recordings for SFABD."""
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    milestones: tuple[int, ...] | None = None
+    """Epochs after which the learning rate falls tenfold; null follows a cosine instead."""
+    draw_captions: bool = True
+    """Ask each query in one of its captions, drawn anew each epoch."""
+    standardise: bool = True
+    """Take the training set's mean from each feature and divide by its spread."""
+    span_seconds: float | None = 300.0
+    """Longer recordings are cut into overlapping spans; null never cuts."""
+    best_by: tuple[str, ...] = ("mAP",)
+    """Dev figures whose sum chooses the best epoch, such as mAP, R1@0.7 or R@(5,5),IoU=0.5."""
+    evidence: EvidenceSettings = field(default_factory=EvidenceSettings)
+    refinement: Refinement = field(default_factory=Refinement, metadata=FREE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            min(self.epochs, self.batch) >= 1 and self.seed >= 0,
+            "--epochs and --batch must be 1 or more, --seed 0 or more.",
+        )
+        require(self.batch >= self.workers, "--batch must be at least --workers, so that each has work.")
+        require(self.span_seconds is None or self.span_seconds >= 10, "--span_seconds must be 10 or more.")
+        require(self.file_row_seconds is None or self.file_row_seconds > 0, "--file_row_seconds must be above 0.")
+        require(self.best_by and set(self.best_by) <= set(FIGURES), f"--best_by takes some of: {' '.join(FIGURES)}")
+
+    @property
+    def backbone(self) -> UvcomSettings | SfabdSettings:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class UvcomTraining(RetrievalSettings):
+    out: str = field(default="runs/uvcom_train", metadata=FREE)
+    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-4, 0, 1e-4, 0.1))
+    uvcom: UvcomSettings = field(default_factory=UvcomSettings)
+
+    @property
+    def backbone(self) -> UvcomSettings:
+        return self.uvcom
+
+
+@dataclass(frozen=True, kw_only=True)
+class SfabdTraining(RetrievalSettings):
+    out: str = field(default="runs/sfabd_train", metadata=FREE)
+    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    epochs: int = 12
+    """Passes over the training set."""
+    batch: int = 8
+    """Over all workers together: queries for UVCOM, recordings for SFABD."""
+    optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-3, 0, 1e-5, 5, beta2=0.99))
+    sfabd: SfabdSettings = field(default_factory=SfabdSettings)
+
+    @property
+    def backbone(self) -> SfabdSettings:
+        return self.sfabd
