@@ -1,9 +1,10 @@
 """Which devices the engines and the learners get. This is arithmetic, and imports no Ray."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from earwitness.errors import require
+from earwitness.settings import PATH
 
 CPU_SHARE = 0.25
 """What an actor reserves. Whole CPUs would not fit two learners and an engine on a laptop."""
@@ -36,7 +37,7 @@ class Compute(Devices):
     """vLLM's share of a GPU's memory: by default 0.85, or 0.4 beside a learner."""
     compile: bool | None = None
     """Whether vLLM compiles the model: by default yes, except for MOSS-Audio."""
-    engine_python: str | None = None
+    engine_python: str | None = field(default=None, metadata=PATH)
     """The interpreter of another environment for the engines, with Earwitness and the same Ray in it."""
     gradient_checkpointing: bool | None = None
     """By default, on for GPUs."""

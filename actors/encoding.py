@@ -12,7 +12,6 @@ from tqdm import tqdm
 
 from actors.compute import CPU_SHARE, Devices
 from actors.placement import reserve, supply
-from actors.pool import RESTARTS
 from earwitness.errors import UserError
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.recordings import Recording
@@ -78,7 +77,6 @@ def encode(
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_cpus=CPU_SHARE,
         num_gpus=each.get("GPU", 0),
-        max_restarts=RESTARTS,
     )
     problems = {}
     for row in tqdm(results.iter_rows(), "Encoding", len(tasks), unit="recording"):

@@ -3,7 +3,7 @@ encoder: whisper
 encoding:
   row_seconds: 0.5
 span_seconds: 60
-epochs: 20
+epochs: 15
 batch: 4
 optimizer:
   learning_rate: 3.0e-3

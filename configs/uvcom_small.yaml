@@ -2,7 +2,7 @@
 encoder: whisper
 encoding:
   row_seconds: 0.5
-epochs: 30
+epochs: 20
 batch: 16
 optimizer:
   learning_rate: 1.0e-3

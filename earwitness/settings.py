@@ -7,7 +7,11 @@ from typing import Any
 
 FREE = {"free": True}
 """Field metadata: it may change when a run resumes."""
-INPUT = FREE | {"input": True}
+PATH = {"input": True}
+"""Field metadata: it may name a local file or folder to read."""
+OUTPUT = FREE | {"output": True}
+"""Field metadata: it names a place to write to."""
+INPUT = FREE | PATH
 """Field metadata: it names something to read. That may move, since a run remembers its content by a hash."""
 
 

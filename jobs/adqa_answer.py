@@ -12,7 +12,7 @@ from earwitness.qa.stages import answer_stage
 from earwitness.qa.submission import ANSWERS, score, submission_csv
 from earwitness.report import write_report
 from earwitness.runs import Record, Run
-from earwitness.settings import FREE
+from earwitness.settings import OUTPUT
 from earwitness.tables import json_lines
 from earwitness.tagger.settings import Analyzers
 from jobs.cli import launch, parse
@@ -23,7 +23,7 @@ SCORES, EVIDENCE = "scores.jsonl", "evidence.jsonl"
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerSettings(AskingSettings):
-    out: str = field(default="runs/adqa_answer", metadata=FREE)
+    out: str = field(default="runs/adqa_answer", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     views: int = 1
     """Orders of the choices to ask in. Their answers vote."""

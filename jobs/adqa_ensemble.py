@@ -11,7 +11,7 @@ from earwitness.errors import require
 from earwitness.qa.ensembles import branch_weights, by_fusion, by_vote, read_members
 from earwitness.qa.submission import ANSWERS, submission_csv
 from earwitness.runs import Record, Run
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import INPUT, OUTPUT
 from jobs.cli import launch, parse
 
 
@@ -25,7 +25,7 @@ class EnsembleSettings:
     """Fusion's lambda: the weight of each base model but that of the first file, which has 1."""
     views: int | None = None
     """Use only the first so many views of each file."""
-    out: str = field(default="runs/adqa_ensemble", metadata=FREE)
+    out: str = field(default="runs/adqa_ensemble", metadata=OUTPUT)
     """A folder or an fsspec URI."""
 
     def __post_init__(self) -> None:

@@ -9,14 +9,14 @@ from earwitness.qa.contrast import Mining
 from earwitness.qa.mining import DIAGNOSTICS, RESERVOIR, describe_mining, is_reservoir, mine
 from earwitness.report import write_report
 from earwitness.runs import Run
-from earwitness.settings import FREE
+from earwitness.settings import FREE, OUTPUT
 from jobs.cli import launch, parse
 from trainers.settings import AskingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class MineSettings(AskingSettings):
-    out: str = field(default="runs/adqa_mine", metadata=FREE)
+    out: str = field(default="runs/adqa_mine", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     skip_bad: bool = field(default=False, metadata=FREE)
     """List and leave out rows with a problem, instead of stopping."""

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import os
 import re
 import signal
 import sys
@@ -24,6 +25,7 @@ def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | Non
     logging.basicConfig(format="%(message)s")
     for package in ("actors", "earwitness", "jobs", "trainers"):
         logging.getLogger(package).setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It lists every weight that a task head left unused.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main(sys.argv[1:] if arguments is None else arguments)

@@ -9,7 +9,7 @@ from earwitness.moments.annotations import read_annotations
 from earwitness.moments.captions import with_captions
 from earwitness.moments.encoders import Encoder
 from earwitness.moments.features import FeatureFolder
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import INPUT, OUTPUT
 from jobs.cli import launch, parse
 from trainers.moments.features import extract_features
 from trainers.moments.settings import EncodingSettings
@@ -19,7 +19,7 @@ from trainers.moments.settings import EncodingSettings
 class FeatureSettings(EncodingSettings):
     annotations: list[str] = field(metadata=INPUT)
     """One file or more. --captions goes with the first."""
-    out: str = field(default="runs/moments_features", metadata=FREE)
+    out: str = field(default="runs/moments_features", metadata=OUTPUT)
     """A folder or an fsspec URI that every worker can reach."""
 
 

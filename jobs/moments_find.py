@@ -11,7 +11,7 @@ from earwitness.moments.recordings import AudioIndex
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.scoring import figures
 from earwitness.runs import Run
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import FREE, INPUT, OUTPUT
 from jobs.cli import launch, parse
 
 SUBMISSION = "submission.jsonl"
@@ -29,7 +29,7 @@ class FindSettings:
     """What to look for. The windows are printed."""
     annotations: str | None = field(default=None, metadata=INPUT)
     """A file of queries, instead of one. The windows go to --out."""
-    out: str = field(default="runs/moments_find", metadata=FREE)
+    out: str = field(default="runs/moments_find", metadata=OUTPUT)
     """A folder or an fsspec URI."""
     top: int = field(default=5, metadata=FREE)
     """How many windows to print."""

@@ -10,7 +10,7 @@ from earwitness.moments.captions import read_captions
 from earwitness.moments.mixtures import ANNOTATIONS, AUDIO, Ingredients, write_mixtures
 from earwitness.moments.synthesis import Mixing
 from earwitness.runs import Run
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import FREE, INPUT, OUTPUT
 from jobs.cli import launch, parse
 
 
@@ -22,7 +22,7 @@ class SynthesisSettings:
     """A table in Clotho's layout: file_name, caption_1, caption_2 and so on."""
     backgrounds: list[str] = field(metadata=INPUT)
     """Folders of background recordings. Short ones loop."""
-    out: str = field(default="runs/moments_synthesize", metadata=FREE)
+    out: str = field(default="runs/moments_synthesize", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     recordings: int = 1000
     """How many to make. Each has one clip or more."""

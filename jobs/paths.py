@@ -1,4 +1,4 @@
-"""Relative paths in a submitted job.
+"""Making a job's paths absolute, since its actors run in other folders.
 
 `ray job submit --working-dir` runs a job in a temporary copy that Ray deletes. So results go under the
 folder where the cluster was started, and an input that the copy lacks is looked for there too.
@@ -6,6 +6,7 @@ folder where the cluster was started, and an input that the copy lacks is looked
 
 import dataclasses
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +16,24 @@ from earwitness import storage
 
 
 def anchor_paths(settings: Any) -> Any:
-    if not _is_temporary(Path.cwd()):
-        return settings
-    home = _cluster_folder()
+    here = os.getcwd()
+    return _anchored(settings, here, _cluster_folder() if "runtime_resources" in Path(here).parts else here)
 
+
+def _anchored(settings: Any, here: str, lasting: str) -> Any:
     def find(name: str) -> str:
-        there = storage.join(home, name)
-        return there if not os.path.exists(name) and not storage.is_remote(name) and os.path.exists(there) else name
+        """What is in neither folder, such as a hub id, stays as it is."""
+        return next(filter(os.path.exists, [storage.join(here, name), storage.join(lasting, name)]), name)
 
     changes: dict[str, Any] = {}
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
-        if field.name == "out":
-            changes["out"] = storage.join(home, value)
-        elif field.metadata.get("input") and value:
-            changes[field.name] = find(value) if isinstance(value, str) else [find(name) for name in value]
+        if dataclasses.is_dataclass(value):
+            changes[field.name] = _anchored(value, here, lasting)
+        elif value and (field.metadata.get("input") or field.metadata.get("output")):
+            place = partial(storage.join, lasting) if field.metadata.get("output") else find
+            changes[field.name] = place(value) if isinstance(value, str) else list(map(place, value))
     return dataclasses.replace(settings, **changes)
-
-
-def _is_temporary(folder: Path) -> bool:
-    return "runtime_resources" in folder.parts
 
 
 def _cluster_folder() -> str:

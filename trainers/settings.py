@@ -13,7 +13,7 @@ from earwitness.pocket.settings import PocketSettings
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import Mining
 from earwitness.qa.prompts import PromptSettings
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import FREE, INPUT, OUTPUT
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class TrainingSettings:
     """Where relative audio paths start. By default, beside their question file."""
     skip_bad: bool = field(default=False, metadata=FREE)
     """List and leave out training rows with a problem, instead of stopping."""
-    out: str = field(default="runs/adqa", metadata=FREE)
+    out: str = field(default="runs/adqa", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     steps: int = 400
     """Updates in all."""
@@ -80,7 +80,7 @@ class TrainingSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class GdpoSettings(TrainingSettings):
-    out: str = field(default="runs/adqa_gdpo", metadata=FREE)
+    out: str = field(default="runs/adqa_gdpo", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     mine: bool = True
     """First mine --train, and train on the reservoir. A file that is a reservoir is never mined again."""
@@ -107,7 +107,7 @@ class GdpoSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SftSettings(TrainingSettings):
-    out: str = field(default="runs/adqa_sft", metadata=FREE)
+    out: str = field(default="runs/adqa_sft", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     learn: Literal["letters", "reasoning"] = "letters"
     """The gold letter alone, or a row's `reasoning` or `gemini_cot` in a think block and then the letter."""

@@ -1,9 +1,10 @@
 """The shapes of the retrieval models. The defaults are the papers'."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from earwitness.errors import require
+from earwitness.settings import PATH
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class SfabdSettings:
     """Of the ResNet's stem, or of each ConvNet layer; odd."""
     dual_space: bool = True
     """Separate heads for the IoU loss and the contrastive losses."""
-    text_model: str = "distilbert/distilbert-base-uncased"
+    text_model: str = field(default="distilbert/distilbert-base-uncased", metadata=PATH)
     """A hub id or a folder."""
     text_from_epoch: int | None = 1
     """The first epoch in which the text model trains; null keeps it frozen."""

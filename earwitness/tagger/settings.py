@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from earwitness.errors import require
-from earwitness.settings import FREE
+from earwitness.settings import FREE, OUTPUT, PATH
 from earwitness.tagger.routing import ROUTES, Route
 
 
@@ -13,17 +13,17 @@ class Analyzers:
 
     without: tuple[Route, ...] = ()
     """Routes to leave out. Their questions get no evidence."""
-    whisper: str = "openai/whisper-small"
+    whisper: str = field(default="openai/whisper-small", metadata=PATH)
     """Word times, for prosody."""
-    diarizer: str = "pyannote/speaker-diarization-community-1"
+    diarizer: str = field(default="pyannote/speaker-diarization-community-1", metadata=PATH)
     """Speaker turns. It is gated: accept its terms on the hub, and set HF_TOKEN."""
-    voices: str = "speechbrain/spkrec-ecapa-voxceleb"
+    voices: str = field(default="speechbrain/spkrec-ecapa-voxceleb", metadata=PATH)
     """Speaker embeddings, for the same-speaker route."""
-    clap: str = "laion/clap-htsat-unfused"
+    clap: str = field(default="laion/clap-htsat-unfused", metadata=PATH)
     """Audio-text matching, for music and for scenes."""
     actors: int = field(default=1, metadata=FREE)
     """For each analyzer that is needed."""
-    cache: str | None = field(default=None, metadata=FREE)
+    cache: str | None = field(default=None, metadata=OUTPUT)
     """A folder or URI for findings, which runs share. By default, ~/.cache/earwitness/findings."""
 
     def __post_init__(self) -> None:

@@ -45,3 +45,19 @@ def test_an_error_is_a_message_and_no_traceback(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "gone.jsonl" in result.stderr
+
+
+def test_paths_are_absolute_and_results_never_land_in_rays_copy_of_the_working_directory(tmp_path, monkeypatch):
+    copy, home = tmp_path / "runtime_resources/working_dir_files/package", tmp_path / "home"
+    for path in (copy / "uploaded.jsonl", home / "model", home / "python"):
+        path.mkdir(parents=True)
+    monkeypatch.chdir(copy)
+    monkeypatch.setenv("HOME", str(home))
+    flags = "--train uploaded.jsonl --model model --adapter owner/name --compute.engine_python python"
+    settings = parse(GdpoSettings, flags.split(), None)
+    assert (settings.train, settings.model, settings.adapter) == (
+        f"{copy}/uploaded.jsonl",
+        f"{home}/model",
+        "owner/name",
+    )
+    assert (settings.out, settings.compute.engine_python) == (f"{home}/runs/adqa_gdpo", f"{home}/python")

@@ -45,6 +45,7 @@ def train_retrieval(job: str, settings: RetrievalSettings) -> str:
         if not (summary := run.summary):
             with connect():
                 task = make_task(settings, *_features(settings, train, dev))
+                task.new_retriever()  # What is wrong with --init or a text model shows now, and not in each restart.
                 run_on_workers(partial(train_retriever, task), settings.workers, settings.compute, run.location)
             summary = _conclude(run, task)
     return f"{describe_figures(summary)}\nThe model is in {summary['model']}".lstrip()

@@ -9,7 +9,7 @@ from earwitness.moments.refinement import Refinement
 from earwitness.moments.scoring import FIGURES
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from earwitness.optimizer import Optimizer
-from earwitness.settings import FREE, INPUT
+from earwitness.settings import FREE, INPUT, OUTPUT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class RetrievalSettings(EncodingSettings):
     """The seconds in a row of released features; null spreads the rows over the annotated duration."""
     init: str | None = field(default=None, metadata=INPUT)
     """A trained model to fine-tune."""
-    out: str = field(default="runs/retrieval", metadata=FREE)
+    out: str = field(default="runs/retrieval", metadata=OUTPUT)
     """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
     seed: int = 0
     """Of the weights, the order, the dropout and the augmentation."""
@@ -83,7 +83,7 @@ class RetrievalSettings(EncodingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class UvcomTraining(RetrievalSettings):
-    out: str = field(default="runs/uvcom_train", metadata=FREE)
+    out: str = field(default="runs/uvcom_train", metadata=OUTPUT)
     """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-4, 0, 1e-4, 0.1))
     uvcom: UvcomSettings = field(default_factory=UvcomSettings)
@@ -95,13 +95,14 @@ class UvcomTraining(RetrievalSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SfabdTraining(RetrievalSettings):
-    out: str = field(default="runs/sfabd_train", metadata=FREE)
+    out: str = field(default="runs/sfabd_train", metadata=OUTPUT)
     """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
     epochs: int = 12
     """Passes over the training set."""
     batch: int = 8
     """Over all workers together: queries for UVCOM, recordings for SFABD."""
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-3, 0, 1e-5, 5, beta2=0.99))
+    evidence: EvidenceSettings = field(default_factory=lambda: EvidenceSettings(model_share=0.7))
     sfabd: SfabdSettings = field(default_factory=SfabdSettings)
 
     @property

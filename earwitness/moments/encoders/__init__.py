@@ -1,11 +1,12 @@
 """Encoders: a row of features for each stretch of a recording, and token states for a text."""
 
 import pkgutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from earwitness import storage
 from earwitness.errors import UserError, require
+from earwitness.settings import PATH
 
 if TYPE_CHECKING:
     from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
@@ -27,9 +28,9 @@ _DEFAULTS = {
 class Encoding:
     """The encoder's models and its pace."""
 
-    model: str | None = None
+    model: str | None = field(default=None, metadata=PATH)
     """A hub id or a folder; for m2d-clap, the checkpoint file. By default, the encoder's usual one."""
-    text_model: str | None = None
+    text_model: str | None = field(default=None, metadata=PATH)
     """A hub id or a folder, for an encoder whose text model is separate."""
     row_seconds: float = 1.0
     """The audio in one row of features."""
@@ -52,7 +53,7 @@ class Encoder:
         model, text_model = settings.model or _DEFAULTS[name][0], settings.text_model or _DEFAULTS[name][1]
         if model is None:
             raise UserError("Give --encoding.model: M2D-CLAP's checkpoint, which its licence does not let us fetch.")
-        return cls(name, _anchored(model), text_model and _anchored(text_model), settings.row_seconds)
+        return cls(name, model, text_model, settings.row_seconds)
 
     def same_as(self, other: "Encoder") -> bool:
         """A model's folder may have moved, so only the last two parts of a path count."""
@@ -73,10 +74,6 @@ class Encoder:
                 f"The {self.name} encoder cannot load: {' '.join(str(error).split())[:300]}\n"
                 "Check --encoding.model and --encoding.text_model, or choose another --encoder."
             ) from error
-
-
-def _anchored(name: str) -> str:
-    return storage.absolute(name) if storage.exists(name) else name
 
 
 def _tail(name: str) -> str:
