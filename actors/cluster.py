@@ -1,8 +1,10 @@
 """Joining the cluster that a job was submitted to, or starting one that stays on this machine."""
 
+import atexit
 import logging
 import os
 import secrets
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 
-from earwitness.errors import UserError
+from earwitness.errors import UserError, require
 
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 LOOPBACK = {
@@ -53,7 +55,8 @@ def private_environment() -> Iterator[None]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)  # Otherwise Ray would keep one under that home.
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
-    # The home is not removed on leaving: the dashboard may look for the file later than that.
+    # Not on leaving this block: the dashboard may look for the file later than that.
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
     with patch.dict(os.environ, LOOPBACK | {"HOME": str(home)}):
         yield
 
@@ -67,6 +70,10 @@ def _start(options: dict[str, Any]) -> None:
 
 
 def _join(address: str) -> None:
+    require(
+        not address.startswith("http"),
+        f"RAY_ADDRESS={address} is a dashboard. Use `ray job submit`, or give the cluster's own address, or unset it.",
+    )
     try:
         ray.init(logging_level=logging.ERROR)
     except ConnectionError as error:

@@ -8,3 +8,5 @@ optimizer:
   warmup_share: 0.05
 reporting:
   checkpoint_every: 25
+compute:
+  device: cpu # So that a machine with a GPU needs no vLLM for it.

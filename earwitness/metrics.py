@@ -1,5 +1,6 @@
 """A run's figures by step, in metrics.jsonl and for TensorBoard."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Metrics:
         self.records.append({"step": step, **values})
         self.run.append(METRICS, self.records[-1:])
         for name, value in values.items():
-            self._events.add_scalar(name, value, step)
+            self._events.add_scalar(re.sub(r"[^\w./-]", "_", name), value, step)  # TensorBoard takes no @.
 
     def sync(self) -> None:
         self._events.flush()

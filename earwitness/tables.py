@@ -112,7 +112,9 @@ def _csv(content: bytes, key_columns: Sequence[str]) -> Records:
     text = content.decode("utf-8-sig")
     csv.field_size_limit(1 << 24)
     delimiter, start = _find_header(text, key_columns)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    # Unless it is strict, an unclosed quote swallows every later row without a word.
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
     try:
         header = next(itertools.islice(reader, start, None))
         names = [column_name(name) for name in header if name.strip()]
@@ -127,7 +129,7 @@ def _csv(content: bytes, key_columns: Sequence[str]) -> Records:
                 yield f"line {line}", {n: cell for n, cell in zip(header, cells, strict=False) if n.strip()}
             line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"line {reader.line_num}: {error}. Look for an unclosed quote above.") from error
+        raise UserError(f"line {line}: {error}. Close its quotes, and double any quote inside them.") from error
 
 
 def _find_header(text: str, key_columns: Sequence[str]) -> tuple[str, int]:

@@ -151,7 +151,10 @@ def open_features(locations: Sequence[str], row_seconds: float | None) -> Featur
 
 
 def require_encoder(wanted: Encoder, found: Encoder, place: str) -> None:
-    require(wanted.same_as(found), f"{place} holds features of {found}, not of {wanted}. Give a folder for that one.")
+    require(
+        wanted.identity == found.identity,
+        f"{place} holds features of {found.identity}, not of {wanted.identity}. Give a folder for that one.",
+    )
 
 
 def _read_stream(stream: str, recording: str) -> np.ndarray:

@@ -41,10 +41,12 @@ def train_retrieval(job: str, settings: RetrievalSettings) -> str:
     train = with_captions(train, settings.captions) if settings.captions else train
     dev = read_annotations(settings.dev, need_windows=True) if settings.dev else []
     init = settings.init and retriever.fingerprint(settings.init)
-    with Run.open(job, settings, {"train": fingerprint(train), "dev": fingerprint(dev), "init": init}, OUTPUTS) as run:
+    encoder = _encoder(settings)
+    hashes = {"train": fingerprint(train), "dev": fingerprint(dev), "init": init, "encoder": encoder.identity}
+    with Run.open(job, settings, hashes, OUTPUTS) as run:
         if not (summary := run.summary):
             with connect():
-                task = make_task(settings, *_features(settings, train, dev))
+                task = make_task(settings, *_features(settings, encoder, train, dev))
                 task.new_retriever()  # What is wrong with --init or a text model shows now, and not in each restart.
                 run_on_workers(partial(train_retriever, task), settings.workers, settings.compute, run.location)
             summary = _conclude(run, task)
@@ -67,19 +69,23 @@ def make_task(settings: RetrievalSettings, features: Features, train: list[Query
     return Task(settings, blueprint, features, items, loader, dev, found.mean, found.spread)
 
 
-def _features(
-    settings: RetrievalSettings, train: list[Query], dev: list[Query]
-) -> tuple[Features, list[Query], list[Query]]:
+def _encoder(settings: RetrievalSettings) -> Encoder:
+    """A model that is fine-tuned keeps its own."""
     inherited = read_blueprint(settings.init).encoder if settings.init else None
     if not settings.audio:
-        features = open_features(settings.features, settings.file_row_seconds)
-        require_encoder(inherited or features.encoder, features.encoder, settings.features[0])
-        return features, train, dev
+        found = open_features(settings.features, settings.file_row_seconds).encoder
+        require_encoder(inherited or found, found, settings.features[0])
+        return found
     require(len(settings.features) <= 1, "With --audio, --features is the one folder to keep features in.")
-    require(
-        not inherited or inherited.name != "files", f"{settings.init} knows only released features. Give --features."
-    )
-    encoder = inherited or Encoder.choose(settings.encoder, settings.encoding)
+    require(not inherited or inherited.name != "files", f"{settings.init} knows released features. Give --features.")
+    return inherited or Encoder.choose(settings.encoder, settings.encoding)
+
+
+def _features(
+    settings: RetrievalSettings, encoder: Encoder, train: list[Query], dev: list[Query]
+) -> tuple[Features, list[Query], list[Query]]:
+    if not settings.audio:
+        return open_features(settings.features, settings.file_row_seconds), train, dev
     folder = FeatureFolder.create(settings.features[0] if settings.features else f"{settings.out}/features", encoder)
     splits = [(str(settings.train), train, settings.skip_bad), (str(settings.dev), dev, False)]
     train, dev = extract_features(folder, splits, settings, texts=isinstance(settings.backbone, UvcomSettings))

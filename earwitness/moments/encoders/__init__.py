@@ -1,10 +1,9 @@
 """Encoders: a row of features for each stretch of a recording, and token states for a text."""
 
 import pkgutil
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from earwitness import storage
 from earwitness.errors import UserError, require
 from earwitness.settings import PATH
 
@@ -55,10 +54,11 @@ class Encoder:
             raise UserError("Give --encoding.model: M2D-CLAP's checkpoint, which its licence does not let us fetch.")
         return cls(name, model, text_model, settings.row_seconds)
 
-    def same_as(self, other: "Encoder") -> bool:
+    @property
+    def identity(self) -> str:
         """A model's folder may have moved, so only the last two parts of a path count."""
-        ours, theirs = (replace(e, model=_tail(e.model), text_model=_tail(e.text_model or "")) for e in (self, other))
-        return ours == theirs
+        models = ("/".join(name.split("/")[-2:]) for name in (self.model, self.text_model) if name)
+        return f"{self.name} ({', '.join(models)}; {self.row_seconds:g} s a row)"
 
     def audio(self, device: str) -> "AudioEncoder":
         return self._load(0, device)
@@ -74,7 +74,3 @@ class Encoder:
                 f"The {self.name} encoder cannot load: {' '.join(str(error).split())[:300]}\n"
                 "Check --encoding.model and --encoding.text_model, or choose another --encoder."
             ) from error
-
-
-def _tail(name: str) -> str:
-    return "/".join(name.split("/")[-2:])

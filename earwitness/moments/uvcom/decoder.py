@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from earwitness.moments.batches import masked_mean
 from earwitness.moments.settings import UvcomSettings
+from earwitness.moments.uvcom.dropout import Dropout
 from earwitness.moments.uvcom.layers import attend, feed_forward, mlp, sine, split_heads
 
 GENERATOR_ROUNDS = 5
@@ -50,7 +51,7 @@ class DecoderLayer(nn.Module):
             nn.Linear(width, width) for _ in range(5)
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
-        self.feed_forward, self.dropout = feed_forward(settings), nn.Dropout(settings.dropout)
+        self.feed_forward, self.dropout = feed_forward(settings), Dropout(settings.dropout)
 
     def forward(
         self, x: Tensor, anchor: Tensor, scaled: Tensor, memory: Tensor, position: Tensor, rows: Tensor

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earwitness.moments.settings import UvcomSettings
+from earwitness.moments.uvcom.dropout import Dropout, attention
 
 
 def mlp(*widths: int) -> nn.Sequential:
@@ -30,15 +31,14 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, dropout: float) -> Tensor:
-    """Of [S, heads, places, width]. It asks for no weights, so that fused kernels serve."""
-    mask = None if real is None else real[:, None, None]
-    return functional.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
+    """From [S, heads, places, width] to [S, places, heads x width]."""
+    return attention(query, key, value, real, dropout).transpose(1, 2).flatten(2)
 
 
 class Attention(nn.Module):
     def __init__(self, settings: UvcomSettings) -> None:
         super().__init__()
-        self.heads, self.dropout = settings.heads, settings.dropout
+        self.heads, self.dropout = settings.heads, Dropout(settings.dropout)
         # A key's bias would add the same to all of a query's scores, and so have no effect.
         self.key = nn.Linear(settings.width, settings.width, bias=False)
         self.query, self.value, self.out = (nn.Linear(settings.width, settings.width) for _ in range(3))
@@ -47,20 +47,20 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor) -> Tensor:
         query, key, value = (split_heads(x, self.heads) for x in (self.query(query), self.key(key), self.value(value)))
-        output = self.out(attend(query, key, value, real, self.dropout * self.training))
-        return functional.dropout(output, self.dropout, self.training)
+        output = self.out(attend(query, key, value, real, self.dropout.p * self.training))
+        return self.dropout(output)
 
 
 def feed_forward(settings: UvcomSettings) -> nn.Sequential:
     widen, narrow = nn.Linear(settings.width, settings.feed_forward), nn.Linear(settings.feed_forward, settings.width)
-    return nn.Sequential(widen, nn.PReLU(), nn.Dropout(settings.dropout), narrow, nn.Dropout(settings.dropout))
+    return nn.Sequential(widen, nn.PReLU(), Dropout(settings.dropout), narrow, Dropout(settings.dropout))
 
 
 def projection(inputs: int, settings: UvcomSettings, normalise: bool = True) -> nn.Sequential:
     width, dropout = settings.width, settings.input_dropout
-    first = [nn.LayerNorm(inputs), nn.Dropout(dropout)] if normalise else []
+    first = [nn.LayerNorm(inputs), Dropout(dropout)] if normalise else []
     return nn.Sequential(
-        *first, nn.Linear(inputs, width), nn.ReLU(), nn.LayerNorm(width), nn.Dropout(dropout), nn.Linear(width, width)
+        *first, nn.Linear(inputs, width), nn.ReLU(), nn.LayerNorm(width), Dropout(dropout), nn.Linear(width, width)
     )
 
 

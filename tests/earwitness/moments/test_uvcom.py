@@ -4,7 +4,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 from earwitness.moments.batches import Batch
-from earwitness.moments.uvcom import losses
+from earwitness.moments.uvcom import dropout, losses
 from earwitness.moments.uvcom.decoder import QueryGenerator
 from earwitness.moments.uvcom.encoder import em_centres, random_walk
 from earwitness.moments.uvcom.layers import unit
@@ -93,3 +93,25 @@ def test_prediction_runs_no_negative_pass_and_projects_a_recording_once():
         part.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     retriever.predict(Batch.of([random_stretch(9, 3, seed=0)]), [1.0])
     assert seen == [1, 3]
+
+
+def test_dropout_drops_its_share_independently_and_scales_the_rest():
+    x = torch.ones(999, 401, requires_grad=True)
+    output = dropout.Dropout(0.1)(x)
+    assert output.unique().tolist() == pytest.approx([0, 1 / 0.9])
+    assert torch.equal(torch.autograd.grad(output.sum(), x)[0], output)
+    gone = (output == 0).flatten().float()
+    assert [gone[lane::4].mean() for lane in range(4)] == pytest.approx([0.1] * 4, abs=0.004)
+    assert (gone[1:] * gone[:-1]).mean() == pytest.approx(0.01, abs=0.001)
+
+
+def test_attention_in_chunks_equals_plain_attention_under_the_same_mask(monkeypatch):
+    inputs, real = torch.randn(3, 5, 2, 9, 4, requires_grad=True), torch.arange(9) < torch.arange(5, 10)[:, None]
+    mask = dropout.dropped((5, 2, 9, 9), 0.3)
+    chunks = iter(mask.split(2))
+    monkeypatch.setattr(dropout, "WEIGHTS_AT_ONCE", 2 * 2 * 9 * 9)
+    monkeypatch.setattr(dropout, "dropped", lambda shape, share: next(chunks))
+    weights = (inputs[0] @ inputs[1].mT / 2).masked_fill(~real[:, None, None], -torch.inf).softmax(dim=-1)
+    ours, wanted = dropout.attention(*inputs, real, 0.3), (weights * ~mask / 0.7) @ inputs[2]
+    torch.testing.assert_close(ours, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), inputs) for output in (ours, wanted)))

@@ -81,6 +81,7 @@ def test_letters_count_only_when_the_whole_file_agrees(tmp_path):
         ("q.csv", "a,b\n1,2", "no header"),
         ("q.csv", f"{HEADER}\n{LINE},extra", "line 2: there are more cells"),
         ("q.csv", f'{HEADER}\n1,a.wav,"Open,x,y,,x\n{LINE}', "line"),
+        ("q.csv", f'{HEADER},note\n1,a.wav,Q,x,y,,x,"open\n2,a.wav,Q,x,y,,x,', "line 2: unexpected end"),
         ("q.xlsx", "", r"\.csv"),
     ],
 )

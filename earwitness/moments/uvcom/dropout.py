@@ -1,0 +1,61 @@
+"""Dropout, and attention with dropout, that are quick and lean on a CPU too.
+
+There torch draws a random number for each element on one thread and keeps the mask as floats, and its
+fused attention takes no dropout. At the paper's size that is half of a training step.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+WEIGHTS_AT_ONCE = 1 << 20
+"""Attention weights that still fit a CPU's cache."""
+
+
+def dropped(shape: torch.Size | tuple[int, ...], share: float) -> Tensor:
+    """A mask of what to drop. Each 64-bit draw decides four elements."""
+    count = torch.Size(shape).numel()
+    draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(1 << 63), None).view(torch.int16)
+    return (draws[:count] < round(share * (1 << 16)) - (1 << 15)).view(shape)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda or not (self.training and self.p):
+            return super().forward(x)
+        return _Masked.apply(x, dropped(x.shape, self.p), 1 / (1 - self.p))
+
+
+class _Masked(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mask: Tensor, scale: float) -> Tensor:
+        ctx.mask, ctx.scale = mask, scale
+        return (~mask).view(torch.uint8).to(x.dtype).mul_(scale).mul_(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return (~ctx.mask).view(torch.uint8).to(gradient.dtype).mul_(ctx.scale).mul_(gradient), None, None
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, share: float) -> Tensor:
+    """Of [items, heads, places, width], where `real` marks the [items, places] keys that are not padding."""
+    mask = None if real is None else real[:, None, None]
+    each = query.shape[1] * query.shape[2] * key.shape[2]
+    if query.is_cuda or not share or mask is None:
+        return functional.scaled_dot_product_attention(query, key, value, mask, share)
+    size, bias = (
+        max(1, WEIGHTS_AT_ONCE // each),
+        torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -torch.inf),
+    )
+    outputs = []
+    for q, k, v, b in zip(*(x.split(size) for x in (query * query.shape[-1] ** -0.5, key, value, bias)), strict=True):
+        drop = dropped((*q.shape[:3], k.shape[2]), share)
+        outputs.append(checkpoint(_attention, q, k, v, b, drop, use_reentrant=False, preserve_rng_state=False))
+    return torch.cat(outputs) / (1 - share)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: Tensor) -> Tensor:
+    return _Masked.apply((query @ key.mT).add_(bias).softmax(dim=-1), drop, 1.0) @ value
