@@ -48,7 +48,7 @@ def moment_sections(
 
 def _timeline(query: Query, found: Prediction, fit: float, audio: AudioIndex | None) -> Record:
     chart, low, high = Chart(), found.saliency.min(), found.saliency.max()
-    with chart.drawing(10, 1.9) as axes:
+    with chart.drawing(10, 2.1) as axes:
         heights = (found.saliency - low) / max(high - low, 1e-9)
         axes.stairs(
             heights,
@@ -57,12 +57,13 @@ def _timeline(query: Query, found: Prediction, fit: float, audio: AudioIndex | N
             color="0.7",
             rasterized=len(heights) > 2000,
         )
-        axes.broken_barh([(start, end - start) for start, end in query.windows], (-0.4, 0.25), color=COLOURS[2])
-        for rank, (start, end, _) in enumerate(found.windows[:DRAWN_WINDOWS]):
-            axes.broken_barh([(start, end - start)], (-0.8, 0.25), color=COLOURS[0], alpha=1 / (rank + 1), linewidth=0)
-            axes.text((start + end) / 2, -1.05, rank + 1, ha="center", va="center")
-        axes.set_yticks([0.5, -0.275, -0.675], ["saliency", "true", "predicted"])
-        axes.set(xlim=(0, found.duration), ylim=(-1.25, 1.05), xlabel="seconds")
+        lanes = {"true": query.windows} | {f"rank {n}": [w] for n, w in enumerate(found.windows[:DRAWN_WINDOWS], 1)}
+        places = -0.25 - 0.35 * np.arange(len(lanes))
+        for place, (name, windows) in zip(places, lanes.items(), strict=True):
+            bars = [(window[0], window[1] - window[0]) for window in windows]
+            axes.broken_barh(bars, (place - 0.12, 0.24), color=COLOURS[2 if name == "true" else 0])
+        axes.set_yticks([0.5, *places], ["saliency", *lanes])
+        axes.set(xlim=(0, found.duration), ylim=(places[-1] - 0.25, 1.05), xlabel="seconds")
     timeline: Record = {"query": query, "chart": chart.uri, "fit": fit}
     if audio:
         top = found.windows[0, 0] if len(found.windows) else 0

@@ -92,8 +92,9 @@ def test_whispers_words_are_right_ordered_and_in_place_past_30_seconds(whisper, 
     ends = np.cumsum([len(part) / RATE + 1 for part, _ in parts])
     for start, end, (_, text) in zip([0, *ends], ends, parts, strict=False):
         inside = [word for word in finding["words"] if start - 0.5 <= (word["start"] + word["end"]) / 2 < end - 0.5]
-        heard = [re.sub(r"[^a-z']", "", word["word"].lower()) for word in inside]
-        assert difflib.SequenceMatcher(None, heard, text.split()).ratio() > 0.6, (heard, text)
+        # By letters, since "whom so ever" is as well heard as "whomsoever".
+        heard, said = (re.sub("[^a-z]", "", x) for x in ("".join(word["word"] for word in inside).lower(), text))
+        assert difflib.SequenceMatcher(None, heard, said, autojunk=False).ratio() > 0.8, (heard, said)
 
 
 @needs_shared

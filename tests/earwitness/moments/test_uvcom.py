@@ -1,14 +1,20 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from earwitness.moments.batches import Batch
+from earwitness.moments.batches import Asked, Batch, Stretch
+from earwitness.moments.scoring import iou
 from earwitness.moments.uvcom import dropout, losses
 from earwitness.moments.uvcom.decoder import QueryGenerator
 from earwitness.moments.uvcom.encoder import em_centres, random_walk
 from earwitness.moments.uvcom.layers import unit
-from tests.moments import UVCOM, random_stretch, small_retriever
+from earwitness.optimizer import Optimizer
+from earwitness.schedule import cosine_rate
+from tests.moments import AUDIO_WIDTH, TEXT_WIDTH, UVCOM, random_stretch, small_retriever
+from trainers.moments.worker import Worker
 
 REAL = torch.arange(9)[None] < 7
 
@@ -115,3 +121,25 @@ def test_attention_in_chunks_equals_plain_attention_under_the_same_mask(monkeypa
     ours, wanted = dropout.attention(*inputs, real, 0.3), (weights * ~mask / 0.7) @ inputs[2]
     torch.testing.assert_close(ours, wanted)
     torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), inputs) for output in (ours, wanted)))
+
+
+def test_the_decoder_alone_learns_to_find_the_queried_sound():
+    rng = np.random.default_rng(0)
+    sounds, words = 3 * rng.normal(size=(2, AUDIO_WIDTH)), rng.normal(size=(2, 2, TEXT_WIDTH))
+
+    def stretch():
+        """Each half holds one of two sounds, so only the query says which window is meant."""
+        rows, asked, length = rng.normal(size=(24, AUDIO_WIDTH)), rng.integers(2), rng.integers(4, 8)
+        starts = rng.permutation(rng.integers(0, 12 - length, 2) + np.array([0, 12]))
+        for sound, start in zip(sounds, starts, strict=True):
+            rows[start : start + length] += sound
+        query = Asked(str(asked), words[asked], np.array([[starts[asked], starts[asked] + length]]))
+        return Stretch(rows, [query], frozenset("01"))
+
+    settings = replace(UVCOM, width=32, feed_forward=32, encoder_layers=1, dropout=0, input_dropout=0)
+    worker = Worker(small_retriever(settings, evidence=0), Optimizer(3e-3), "cpu")
+    for step in range(1, 401):
+        worker.step(Batch.of([stretch() for _ in range(16)]), 1, cosine_rate(step, 400, 1, 0.05))
+    batch = Batch.of([stretch() for _ in range(100)])
+    tops = np.array([windows[0] for windows, _ in worker.retriever.eval().predict(batch, [1.0] * 100)])
+    assert np.mean(iou(tops, batch.windows[:, 0].numpy()) >= 0.5) > 0.8
