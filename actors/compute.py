@@ -1,5 +1,6 @@
 """Which devices the engines and the learners get. This is arithmetic, and imports no Ray."""
 
+import shutil
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -48,6 +49,8 @@ class Compute(Devices):
 
     def __post_init__(self) -> None:
         require(self.tensor_parallel >= 1, "compute.tensor_parallel must be 1 or more.")
+        python = self.engine_python  # Ray would try to start a missing one without end.
+        require(python is None or shutil.which(python), f"compute.engine_python: there is no program {python}.")
         require(self.micro_batch_tokens >= 1, "compute.micro_batch_tokens must be 1 or more.")
         require(0 < (self.engine_memory or 1) <= 1, "compute.engine_memory must be above 0 and at most 1.")
 

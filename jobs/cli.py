@@ -26,6 +26,7 @@ def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | Non
     for package in ("actors", "earwitness", "jobs", "trainers"):
         logging.getLogger(package).setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It lists every weight that a task head left unused.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main(sys.argv[1:] if arguments is None else arguments)

@@ -39,7 +39,7 @@ def write_qwen3_omni(folder):
     thinker = {
         "text_config": TEXT | experts | {"rope_parameters": TEXT["rope_parameters"] | {"mrope_interleaved": True}},
         "audio_config": AUDIO | {"initializer_range": 0.2, "downsample_hidden_size": 8, "n_window": 50},
-        "vision_config": VISION | {"deepstack_visual_indexes": [0]},
+        "vision_config": VISION | {"deepstack_visual_indexes": [0], "image_size": 64, "apply_vit_abs_pos_embed": True},
         "audio_token_id": 443,
         "audio_start_token_id": 444,
         "audio_end_token_id": 445,

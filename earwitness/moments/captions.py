@@ -17,7 +17,11 @@ def read_captions(location: str) -> dict[str, tuple[str, ...]]:
     problems = []
     for row in read_table(location, _FILE):
         name = as_text(row.get(_FILE)).strip().replace("\\", "/")
-        texts = (" ".join(as_text(cell).split()) for column, cell in row.cells.items() if column.startswith("caption"))
+        texts = (
+            " ".join(as_text(cell).split())
+            for column, cell in sorted(row.cells.items())
+            if column.startswith("caption")
+        )
         if name and (own := tuple(filter(None, texts))):
             captions[name] = captions.get(name, ()) + own
         else:

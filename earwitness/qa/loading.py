@@ -1,5 +1,6 @@
 """Questions made ready for a model: every row, file and length is checked before any weights load."""
 
+import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,11 +11,15 @@ from tqdm import tqdm
 from earwitness import storage
 from earwitness.audio import Clip
 from earwitness.errors import UserError, describe_problems, report_or_skip
-from earwitness.qa.prompts import PromptSettings, make_prompt
+from earwitness.qa.prompts import PromptSettings, make_prompt, render
 from earwitness.qa.questions import Question, parse_questions
 
 if TYPE_CHECKING:
     from earwitness.models.family import Family
+
+
+FRAME_TOKENS = 128
+"""More than a family puts around the audio and the text."""
 
 
 def load_questions(
@@ -73,6 +78,12 @@ def _too_long(question: Question, family: "Family", settings: PromptSettings) ->
             f"the clip lasts {seconds:.0f} s, and this model hears {family.longest_seconds:.0f} s. "
             "Set --prompt.crop_seconds."
         )
+    # A token is a byte or more, so most prompts can be seen to fit with no tokenising.
+    text = unicodedata.normalize("NFC", render(question, settings.template)).encode(errors="replace")
+    if len(family.audio_ids(question.clip.samples)) + len(text) + FRAME_TOKENS < min(
+        settings.max_tokens, family.context_tokens
+    ):
+        return None
     tokens = len(make_prompt(family, question, settings).ids)
     if tokens >= family.context_tokens:
         return (

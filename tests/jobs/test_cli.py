@@ -49,15 +49,15 @@ def test_an_error_is_a_message_and_no_traceback(tmp_path):
 
 def test_paths_are_absolute_and_results_never_land_in_rays_copy_of_the_working_directory(tmp_path, monkeypatch):
     copy, home = tmp_path / "runtime_resources/working_dir_files/package", tmp_path / "home"
-    for path in (copy / "uploaded.jsonl", home / "model", home / "python"):
+    for path in (copy / "uploaded.jsonl", home / "model"):
         path.mkdir(parents=True)
     monkeypatch.chdir(copy)
     monkeypatch.setenv("HOME", str(home))
-    flags = "--train uploaded.jsonl --model model --adapter owner/name --compute.engine_python python"
+    flags = "--train uploaded.jsonl --model model --adapter owner/name"
     settings = parse(GdpoSettings, flags.split(), None)
     assert (settings.train, settings.model, settings.adapter) == (
         f"{copy}/uploaded.jsonl",
         f"{home}/model",
         "owner/name",
     )
-    assert (settings.out, settings.compute.engine_python) == (f"{home}/runs/adqa_gdpo", f"{home}/python")
+    assert settings.out == f"{home}/runs/adqa_gdpo"
