@@ -7,6 +7,7 @@ from tests.helpers import MODEL
 
 TEXT = {
     "vocab_size": 512,
+    "tie_word_embeddings": False,
     "hidden_size": 64,
     "intermediate_size": 96,
     "num_hidden_layers": 2,

@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -163,3 +164,13 @@ def test_an_analyzer_that_cannot_load_says_how_to_get_it_or_go_without(tmp_path)
     settings = Analyzers(clap=str(tmp_path), cache=str(tmp_path))
     with pytest.raises(UserError, match=r"(?s)HF_TOKEN.*--analyzers\.without background_scene music_detail"):
         tagging.add_evidence([ask(text="What genre is it?")], settings, ON_CPU)
+
+
+def telemetry(_):
+    return [os.environ[name] for name in ("PYANNOTE_METRICS_ENABLED", "RAY_USAGE_STATS_ENABLED", "VLLM_NO_USAGE_STATS")]
+
+
+def test_telemetry_is_off_in_an_actor():
+    with reserve([{"CPU": 0.25}], "The test's actor", 30) as group:
+        pool = Pool("probe", [object], group, [Seat(0, 0, 1)])
+        assert fetch(pool.submit(0, telemetry)) == ["0", "0", "1"]

@@ -88,6 +88,15 @@ def test_a_version_is_loaded_once_and_older_ones_are_gone(vllm, prompts, adapter
     assert len(loaded) == 1
 
 
+def risky_settings(engine):
+    config = engine.llm.llm_engine.vllm_config.model_config
+    return config.enable_sleep_mode, config.multimodal_config.mm_processor_cache_gb
+
+
+def test_the_engine_cannot_sleep_and_keeps_no_second_audio_cache(vllm):
+    assert vllm(function=risky_settings) == (False, 0)
+
+
 def test_the_published_tokenizer_with_time_markers_off(cluster, tmp_path, adapter):
     family = open_model(published_like(tmp_path), time_markers=False)
     prompt = family.prompt("Is <|AUDIO|> or <|audio_bos|><|AUDIO|><|audio_eos|> here?", CLIPS[1])
