@@ -1,5 +1,8 @@
 """Small random checkpoints of the analyzers' architectures, in the layouts that their libraries load."""
 
+import subprocess
+import sys
+
 import numpy as np
 import torch
 import transformers
@@ -23,12 +26,18 @@ pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
 """
 
 
-def write_ecapa(folder):
-    from hyperpyyaml import load_hyperpyyaml
+SAVE_ECAPA = """
+import hyperpyyaml, torch
+torch.manual_seed(0)
+model = hyperpyyaml.load_hyperpyyaml(open("hyperparams.yaml"))["embedding_model"]
+torch.save(model.state_dict(), "embedding_model.ckpt")
+"""
 
-    torch.manual_seed(0)
+
+def write_ecapa(folder):
+    """In another process: SpeechBrain's lazy modules raise when Hypothesis looks through `sys.modules`."""
     (folder / "hyperparams.yaml").write_text(ECAPA)
-    torch.save(load_hyperpyyaml(ECAPA)["embedding_model"].state_dict(), folder / "embedding_model.ckpt")
+    subprocess.run([sys.executable, "-c", SAVE_ECAPA], cwd=folder, check=True)
     return str(folder)
 
 
