@@ -45,7 +45,7 @@ def train_retrieval(job: str, settings: RetrievalSettings) -> str:
     hashes = {"train": fingerprint(train), "dev": fingerprint(dev), "init": init, "encoder": encoder.identity}
     with Run.open(job, settings, hashes, OUTPUTS) as run:
         if not (summary := run.summary):
-            with connect():
+            with connect(include_dashboard=True):  # Ray Train asks it whether its controller lives.
                 task = make_task(settings, *_features(settings, encoder, train, dev))
                 task.new_retriever()  # What is wrong with --init or a text model shows now, and not in each restart.
                 run_on_workers(partial(train_retriever, task), settings.workers, settings.compute, run.location)
