@@ -10,8 +10,8 @@ import numpy as np
 import ray.data
 from tqdm import tqdm
 
-from actors.compute import CPU_SHARE, Devices
-from actors.placement import reserve, supply
+from actors.compute import Devices
+from actors.placement import plan_workers
 from earwitness.errors import UserError
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.recordings import Recording
@@ -62,20 +62,16 @@ def encode(
     texts = list(texts)
     tasks: list[Any] = [texts[start : start + TEXTS_A_TASK] for start in range(0, len(texts), TEXTS_A_TASK)]
     tasks += recordings.items()
-    cpus, gpus = supply()
-    device = devices.device_given(gpus)
-    each = {"CPU": CPU_SHARE} | ({"GPU": 1.0} if device == "cuda" else {})
-    with reserve([each] * actors, f"{actors} encoder(s)", devices.wait_seconds):
-        pass  # Starved, Ray Data only warns.
+    device, each, threads = plan_workers(actors, "encoder", devices)
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     results = ray.data.from_numpy(np.array_split(np.arange(len(tasks)), min(len(tasks), 64 * actors))).map_batches(
         EncodeActor,
-        fn_constructor_args=(features, [ray.put(tasks)], device, max(1, int(cpus // actors))),
+        fn_constructor_args=(features, [ray.put(tasks)], device, threads),
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=actors),
-        num_cpus=CPU_SHARE,
+        num_cpus=each["CPU"],
         num_gpus=each.get("GPU", 0),
     )
     problems = {}

@@ -9,7 +9,7 @@ import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from actors.compute import CPU_SHARE, Seat
+from actors.compute import CPU_SHARE, Devices, Seat
 from earwitness.errors import UserError
 
 
@@ -35,6 +35,18 @@ def reserve(bundles: Sequence[Mapping[str, float]], purpose: str, wait_seconds: 
         yield group
     finally:
         remove_placement_group(group)
+
+
+def plan_workers(count: int, role: str, devices: Devices) -> tuple[str, dict[str, float], int]:
+    """The device, resources and threads of each worker that Ray Data or Ray Train is to start.
+
+    Both would wait without end for what cannot be had, so this reserves it once first.
+    """
+    cpus, gpus = supply()
+    device = devices.device_given(gpus)
+    each = {"CPU": CPU_SHARE} | ({"GPU": 1.0} if device == "cuda" else {})
+    with reserve([each] * count, f"{count} {role}(s)", devices.wait_seconds):
+        return device, each, max(1, int(cpus // count))
 
 
 def seat_options(group: PlacementGroup, seat: Seat) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from actors.collective import Meeting, join_group
-from actors.compute import CPU_SHARE, Devices
-from actors.placement import reserve, supply
+from actors.compute import Devices
+from actors.placement import plan_workers
 from earwitness import storage
 from earwitness.errors import UserError
 
@@ -23,16 +23,12 @@ RESTARTS = 2
 
 def run_on_workers(work: Callable[[str], None], workers: int, devices: Devices, out: str) -> None:
     """Call `work(device)` on each. If one dies all start again, so `work` must resume from its checkpoints."""
-    cpus, gpus = supply()
-    device = devices.device_given(gpus)
-    each = {"CPU": CPU_SHARE} | ({"GPU": 1.0} if device == "cuda" else {})
-    with reserve([each] * workers, f"{workers} worker(s)", devices.wait_seconds):
-        pass  # Ray Train itself would wait without end for what cannot be had.
+    device, each, threads = plan_workers(workers, "worker", devices)
     system, path = storage.locate(out)
     logging.getLogger("ray.train").setLevel(logging.WARNING)
     trainer = DataParallelTrainer(
         _in_worker,
-        train_loop_config={"work": work, "device": device, "threads": max(1, int(cpus // workers))},
+        train_loop_config={"work": work, "device": device, "threads": threads},
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers, use_gpu=device == "cuda", resources_per_worker=each
         ),
