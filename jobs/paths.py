@@ -6,6 +6,7 @@ folder where the cluster was started, and an input that the copy lacks is looked
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,11 @@ def anchor_paths(settings: Any) -> Any:
 
 
 def _anchored(settings: Any, here: str, lasting: str) -> Any:
-    def find(name: str) -> str:
-        """What is in neither folder, such as a hub id, stays as it is."""
-        return next(filter(os.path.exists, [storage.join(here, name), storage.join(lasting, name)]), name)
+    def locate(use: Mapping[str, bool], name: str) -> str:
+        """An input that is in neither folder, such as a hub id, stays as it is unless the job would make it."""
+        if use.get("input"):
+            name = next(filter(os.path.exists, [storage.join(here, name), storage.join(lasting, name)]), name)
+        return storage.join(lasting, name) if use.get("output") else name
 
     changes: dict[str, Any] = {}
     for field in dataclasses.fields(settings):
@@ -31,7 +34,7 @@ def _anchored(settings: Any, here: str, lasting: str) -> Any:
         if dataclasses.is_dataclass(value):
             changes[field.name] = _anchored(value, here, lasting)
         elif value and (field.metadata.get("input") or field.metadata.get("output")):
-            place = partial(storage.join, lasting) if field.metadata.get("output") else find
+            place = partial(locate, field.metadata)
             changes[field.name] = place(value) if isinstance(value, str) else list(map(place, value))
     return dataclasses.replace(settings, **changes)
 

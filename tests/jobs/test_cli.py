@@ -7,6 +7,7 @@ import pytest
 from earwitness.errors import UserError
 from jobs.cli import parse
 from tests.helpers import ROOT
+from trainers.moments.settings import UvcomTraining
 from trainers.settings import GdpoSettings
 
 JOBS = sorted(path for path in (ROOT / "jobs").glob("*.py") if path.read_text().startswith("#!"))
@@ -61,3 +62,4 @@ def test_paths_are_absolute_and_results_never_land_in_rays_copy_of_the_working_d
         "owner/name",
     )
     assert settings.out == f"{home}/runs/adqa_gdpo"
+    assert parse(UvcomTraining, ["--features", "new"], None).features == [f"{home}/new"]

@@ -37,7 +37,7 @@ class RetrievalSettings(EncodingSettings):
     """The training annotations. With none, the job runs a demonstration on synthesised audio."""
     dev: str | None = field(default=None, metadata=INPUT)
     """The annotations that choose the best epoch."""
-    features: list[str] = field(default_factory=list, metadata=INPUT)
+    features: list[str] = field(default_factory=list, metadata=INPUT | OUTPUT)
     """A feature folder, or released streams. With --audio, where to keep features; by default, in --out."""
     file_row_seconds: float | None = 1.0
     """The seconds in a row of released features; null spreads the rows over the annotated duration."""
