@@ -2,11 +2,19 @@
 
 import os
 
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "VLLM_NO_USAGE_STATS": "1", "PYANNOTE_METRICS_ENABLED": "0"}
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # A head that `ray.init` did not start reports even that it is switched off.
+    "VLLM_NO_USAGE_STATS": "1",
+    "PYANNOTE_METRICS_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
 """Telemetry that is on by default. Every driver and every worker imports this package before it uses them."""
 
 os.environ.update(QUIET)
 # Under `uv run`, Ray would replay `uv run` in every worker. It reads this when it is imported.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+# Train's watcher for preemptions logs an error of its own at every start, and we resume from checkpoints anyway.
+os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
 # An actor that cannot load fails again on its next call, which reports it. Ray would print it first as well.
 os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")

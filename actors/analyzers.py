@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 from actors.compute import CPU_SHARE, Compute, Seat
 from actors.placement import reserve, supply
-from actors.pool import RESTARTS, Pool, fetch
+from actors.pool import Pool
+from actors.recovery import RESTARTS
 from earwitness.tagger.catalog import Finding, Request, Spec, analyze
 
 BATCH = 8
@@ -25,13 +26,14 @@ def run_analyzers(
     share = GPU_SHARE if device == "cuda" else 0
     bundles = [{"CPU": CPU_SHARE} | ({"GPU": share} if share else {})] * (len(work) * actors)
     with ExitStack() as stack:
-        group = stack.enter_context(reserve(bundles, f"{len(bundles)} analyzer(s)", compute.wait_seconds))
+        reservation = stack.enter_context(reserve(bundles, f"{len(bundles)} analyzer(s)", compute))
         pools = {}
         for number, spec in enumerate(work):
             seats = [Seat(number * actors + rank, share, max(1, int(cpus // actors))) for rank in range(actors)]
-            pool = Pool(spec.name, [partial(spec.load, device)] * actors, group, seats, RESTARTS)
+            pool = Pool(spec.name, [partial(spec.load, device)] * actors, reservation, seats, RESTARTS)
             pools[spec] = stack.enter_context(closing(pool))
-        fetch([loading for pool in pools.values() for loading in pool.start()])
+        for pool, loading in [(pool, pool.start()) for pool in pools.values()]:
+            pool.fetch(loading)
         for spec, requests in work.items():
             batches = (requests[start : start + BATCH] for start in range(0, len(requests), BATCH))
             findings = (finding for batch in pools[spec].map(analyze, batches) for finding in batch)

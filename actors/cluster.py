@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -35,13 +36,28 @@ def connect(**embedded: Any) -> Iterator[None]:
         yield
         return
     try:
-        if address := os.environ.get("RAY_ADDRESS"):
-            _join(address)
-        else:
-            _start(embedded)
+        with own_signals():
+            if address := os.environ.get("RAY_ADDRESS"):
+                _join(address)
+            else:
+                _start(embedded)
         yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def own_signals() -> Iterator[None]:
+    """Ray sets handlers that exit on the spot, Train's with status 0. They last only as long as this block."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
 
 
 @contextmanager

@@ -6,8 +6,6 @@ from datetime import timedelta
 import ray
 import torch
 
-TIMEOUT = timedelta(minutes=30)
-
 
 class Meeting:
     """Rank 0 opens it, on its node's own address, and the others are told `address`."""
@@ -18,8 +16,11 @@ class Meeting:
         self.address: tuple[str, int] = self.listener.getsockname()[:2]
 
 
-def join_group(rank: int, ranks: int, address: tuple[str, int], device: str, meeting: Meeting | None) -> None:
+def join_group(
+    rank: int, ranks: int, address: tuple[str, int], device: str, meeting: Meeting | None, stall_minutes: float
+) -> None:
+    timeout = timedelta(minutes=stall_minutes)
     listener = meeting.listener.detach() if meeting else None
-    store = torch.distributed.TCPStore(*address, ranks, rank == 0, TIMEOUT, master_listen_fd=listener)
+    store = torch.distributed.TCPStore(*address, ranks, rank == 0, timeout, master_listen_fd=listener)
     backend = "nccl" if device == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=TIMEOUT)
+    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)

@@ -19,6 +19,11 @@ class Devices:
     """auto takes CUDA if the cluster has a GPU."""
     wait_seconds: float = 5.0
     """How long to wait for resources. Raise it for a cluster that scales up, and name the device."""
+    stall_minutes: float = 60.0
+    """An actor that takes longer than this over one call, such as loading a model, is given up for lost."""
+
+    def __post_init__(self) -> None:
+        require(self.stall_minutes > 0, "compute.stall_minutes must be above 0.")
 
     def device_given(self, gpus: float) -> str:
         return self.device if self.device != "auto" else "cuda" if gpus else "cpu"
@@ -48,6 +53,7 @@ class Compute(Devices):
     """The most that engine and learner may differ in mean log-prob: by default 0.01, or 0.5 in bfloat16."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.tensor_parallel >= 1, "compute.tensor_parallel must be 1 or more.")
         python = self.engine_python  # Ray would try to start a missing one without end.
         require(python is None or shutil.which(python), f"compute.engine_python: there is no program {python}.")

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ray.util.placement_group import PlacementGroup
-
 from actors.compute import Compute, Plan, make_plan
 from actors.engines import build_engine
-from actors.placement import reserve, supply
-from actors.pool import RESTARTS, Pool, fetch
+from actors.placement import Reservation, reserve, supply
+from actors.pool import Pool
+from actors.recovery import RESTARTS
 from earwitness.models.family import Model
 
 
 @dataclass(frozen=True)
 class Crew:
     plan: Plan
-    group: PlacementGroup
+    reservation: Reservation
     engines: Pool
 
 
@@ -36,13 +35,13 @@ def hire(
     plan = make_plan(compute, engines, learners, overlap, *supply())
     purpose = f"{engines} engine(s)" + (f" and {learners} learner(s)" if learners else "")
     with ExitStack() as stack:
-        group = stack.enter_context(reserve(plan.bundles, purpose, compute.wait_seconds))
+        reservation = stack.enter_context(reserve(plan.bundles, purpose, compute))
         builds = [partial(build_engine, model, plan, max_tokens, lora_rank)] * engines
-        pool = Pool("engine", builds, group, plan.engines, RESTARTS, compute.engine_python)
+        pool = Pool("engine", builds, reservation, plan.engines, RESTARTS, compute.engine_python)
         loading = stack.enter_context(closing(pool)).start()
         if plan.shared_gpus:
-            fetch(loading)  # vLLM measures free memory as it starts, and fails if a learner moves that.
-        yield Crew(plan, group, pool)
+            pool.fetch(loading)  # vLLM measures free memory as it starts, and fails if a learner moves that.
+        yield Crew(plan, reservation, pool)
 
 
 def peak_memory(_: Any) -> float:

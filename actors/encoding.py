@@ -1,22 +1,28 @@
 """Encoding recordings and texts into a feature folder, as a Ray Data pass that skips what is there."""
 
 import logging
+import math
 import os
+import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 from tqdm import tqdm
 
 from actors.compute import Devices
 from actors.placement import plan_workers
-from earwitness.errors import UserError
-from earwitness.moments.features import FeatureFolder
+from actors.recovery import RESTARTS, Lost
+from earwitness import storage
+from earwitness.errors import UserError, require
+from earwitness.moments.features import MANIFEST, FeatureFolder
 from earwitness.moments.recordings import Recording
 
 TEXTS_A_TASK = 256
+MOST_TASKS_A_BLOCK = 32
 
 
 class EncodeActor:
@@ -27,24 +33,34 @@ class EncodeActor:
         self.features, self.tasks, self.device = features, ray.get(tasks[0]), device
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[str]]:
-        """Features go straight to the folder. Only names and problems come back, as data and not as errors."""
-        results = [self._do(self.tasks[index]) for index in batch["data"]]
-        return {"name": [name for name, _ in results], "problem": [problem for _, problem in results]}
-
-    def _do(self, task: Any) -> tuple[str, str]:
-        name = ""
+        """Features go straight to the folder. Problems come back as data, since Ray Data logs errors at length."""
+        names, problems = [], []
         try:
-            if isinstance(task, list):
-                for text, states in zip(task, self._text(task), strict=True):
-                    self.features.put_text(text, states)
-            else:
-                encoder, (name, recording) = self._audio, task
-                rows = np.concatenate(list(encoder.rows(recording.blocks(encoder.rate))))
-                own, name = name, ""
-                self.features.put_audio(own, recording.stamp, rows, encoder.seconds)
+            require(
+                storage.exists(f"{self.features.folder}/{MANIFEST}"),
+                f"An encoder's node cannot see {self.features.folder}. Give a shared folder or a URI.",
+            )
+            for task in (self.tasks[index] for index in batch["data"]):
+                name, problem = self._put_texts(task) if isinstance(task, list) else self._put_audio(*task)
+                names.append(name)
+                problems.append(problem)
+        except UserError as error:  # The encoder or the folder failed, and would for all the rest.
+            return {"fatal": [str(error)], "name": [""], "problem": [""]}
+        return {"fatal": [""] * len(names), "name": names, "problem": problems}
+
+    def _put_texts(self, texts: list[str]) -> tuple[str, str]:
+        for text, states in zip(texts, self._text(texts), strict=True):
+            self.features.put_text(text, states)
+        return "", ""
+
+    def _put_audio(self, name: str, recording: Recording) -> tuple[str, str]:
+        encoder = self._audio
+        try:
+            rows = np.concatenate(list(encoder.rows(recording.blocks(encoder.rate))))
         except UserError as error:
             return name, str(error)
-        return "", ""
+        self.features.put_audio(name, recording.stamp, rows, encoder.seconds)
+        return name, ""
 
     @cached_property
     def _audio(self) -> Any:
@@ -66,18 +82,29 @@ def encode(
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
-    results = ray.data.from_numpy(np.array_split(np.arange(len(tasks)), min(len(tasks), 64 * actors))).map_batches(
+    minutes, last_result = devices.stall_minutes, time.monotonic()
+
+    class StallGuard(ExecutionCallback):
+        def on_execution_step(self, executor: Any) -> None:
+            if time.monotonic() - last_result > 60 * minutes:
+                raise Lost(f"No encoder answered in {minutes:g} minutes, the limit in --compute.stall_minutes.")
+
+    context.custom_execution_callback_classes = [StallGuard]
+    blocks = min(len(tasks), max(64 * actors, math.ceil(len(tasks) / MOST_TASKS_A_BLOCK)))
+    results = ray.data.from_numpy(np.array_split(np.arange(len(tasks)), blocks)).map_batches(
         EncodeActor,
         fn_constructor_args=(features, [ray.put(tasks)], device, threads),
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_cpus=each["CPU"],
         num_gpus=each.get("GPU", 0),
+        max_restarts=RESTARTS,  # By default, a file that crashes its decoder would be tried for ever.
+        max_task_retries=RESTARTS,
     )
     problems = {}
     for row in tqdm(results.iter_rows(), "Encoding", len(tasks), unit="recording"):
-        if row["problem"] and not row["name"]:  # The encoder or the folder failed, and would for all the rest.
-            raise UserError(row["problem"])
+        last_result = time.monotonic()
+        require(not row["fatal"], row["fatal"])
         if row["problem"]:
             problems[row["name"]] = row["problem"]
     return problems

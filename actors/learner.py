@@ -49,7 +49,7 @@ class Learner:
         warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # DeepSpeed's own call.
         deepspeed.utils.logger.setLevel(logging.ERROR)
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would compile for minutes.
-        join_group(rank, ranks, address, self.plan.device, self.meeting)
+        join_group(rank, ranks, address, self.plan.device, self.meeting, self.plan.compute.stall_minutes)
         self.rank, self.ranks = rank, ranks
         self.adam = torch.optim.AdamW(
             self.lora.parameters.values(), betas=(0.9, optimizer.beta2), weight_decay=optimizer.weight_decay

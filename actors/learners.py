@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import ray
-from ray.util.placement_group import PlacementGroup
 
-from actors.compute import Plan
+from actors.crew import Crew
 from actors.engines import publish
 from actors.learner import Learner
-from actors.pool import Pool, fetch
+from actors.pool import Pool
 from earwitness.adapters import Adapter, LoraSettings
 from earwitness.checkpoints import Checkpoint
 from earwitness.engine import AdapterVersion
@@ -21,26 +20,21 @@ from earwitness.qa.examples import Example, Objective
 
 class Learners:
     def __init__(
-        self,
-        model: Model,
-        start: Adapter | LoraSettings,
-        optimizer: Optimizer,
-        seed: int,
-        plan: Plan,
-        group: PlacementGroup,
+        self, model: Model, start: Adapter | LoraSettings, optimizer: Optimizer, seed: int, crew: Crew
     ) -> None:
-        builds = [partial(Learner, model, start, plan, seed)] * len(plan.learners)
-        self.pool = Pool("learner", builds, group, plan.learners)
+        builds = [partial(Learner, model, start, crew.plan, seed)] * len(crew.plan.learners)
+        self.pool = Pool("learner", builds, crew.reservation, crew.plan.learners)
         self.pool.start()
-        address = fetch(self.pool.submit(0, Learner.listen))
-        fetch([self.pool.submit(rank, Learner.join, rank, len(self), address, optimizer) for rank in range(len(self))])
+        address = self.pool.ask(0, Learner.listen)
+        self.pool.fetch([self.pool.submit(n, Learner.join, n, len(self), address, optimizer) for n in range(len(self))])
 
     def __len__(self) -> int:
         return len(self.pool)
 
     def update(self, shards: Sequence[Sequence[Example]], objective: Objective, rate: float) -> dict[str, float]:
         """Take one step, with a shard for each rank, and give its metrics."""
-        ranks = fetch([self.pool.submit(n, Learner.update, shard, objective, rate) for n, shard in enumerate(shards)])
+        updates = [self.pool.submit(rank, Learner.update, shard, objective, rate) for rank, shard in enumerate(shards)]
+        ranks = self.pool.fetch(updates)
         sums: Counter[str] = Counter()
         for own in ranks:
             sums.update(own)
@@ -56,11 +50,14 @@ class Learners:
         """The present adapter. It goes from rank 0 to the engines, not through the driver."""
         return publish(self.pool.submit(0, Learner.adapter))
 
+    def adapter(self) -> Adapter:
+        return self.pool.ask(0, Learner.adapter)
+
     def gap(self, example: Example, adapter: Adapter) -> float:
-        return fetch(self.pool.submit(0, Learner.gap, example, adapter))
+        return self.pool.ask(0, Learner.gap, example, adapter)
 
     def checkpoint(self, step: int) -> Checkpoint:
-        return fetch(self.pool.everywhere(Learner.checkpoint, step))[0]
+        return self.pool.gather(Learner.checkpoint, step)[0]
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        fetch(self.pool.everywhere(Learner.restore, ray.put(checkpoint)))
+        self.pool.gather(Learner.restore, ray.put(checkpoint))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -19,11 +20,26 @@ def supply() -> tuple[float, float]:
     return resources.get("CPU", 0), 0 if sys.platform == "darwin" else resources.get("GPU", 0)
 
 
+@dataclass(frozen=True)
+class Reservation:
+    group: PlacementGroup
+    devices: Devices
+
+    def holds(self) -> bool:
+        """After the loss of a node, Ray looks for another for as long as it takes. This waits only so long."""
+        return self.group.wait(max(1, self.devices.wait_seconds))
+
+    def options(self, seat: Seat) -> dict[str, Any]:
+        strategy = PlacementGroupSchedulingStrategy(self.group, placement_group_bundle_index=seat.bundle)
+        return {"num_cpus": CPU_SHARE, "num_gpus": seat.gpus, "scheduling_strategy": strategy}
+
+
 @contextmanager
-def reserve(bundles: Sequence[Mapping[str, float]], purpose: str, wait_seconds: float) -> Iterator[PlacementGroup]:
+def reserve(bundles: Sequence[Mapping[str, float]], purpose: str, devices: Devices) -> Iterator[Reservation]:
     group = placement_group([dict(bundle) for bundle in bundles], strategy="PACK")
+    reservation = Reservation(group, devices)
     try:
-        if not group.wait(wait_seconds):
+        if not reservation.holds():
             need = {kind: sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU")}
             widest = max(bundle.get("GPU", 0) for bundle in bundles)
             raise UserError(
@@ -32,9 +48,14 @@ def reserve(bundles: Sequence[Mapping[str, float]], purpose: str, wait_seconds: 
                 f"{_describe(ray.available_resources())} are free. Ask for fewer, or raise "
                 "--compute.wait_seconds if more are on their way."
             )
-        yield group
+        yield reservation
     finally:
         remove_placement_group(group)
+
+
+def worker_resources(devices: Devices) -> tuple[str, dict[str, float]]:
+    device = devices.device_given(supply()[1])
+    return device, {"CPU": CPU_SHARE} | ({"GPU": 1.0} if device == "cuda" else {})
 
 
 def plan_workers(count: int, role: str, devices: Devices) -> tuple[str, dict[str, float], int]:
@@ -42,16 +63,9 @@ def plan_workers(count: int, role: str, devices: Devices) -> tuple[str, dict[str
 
     Both would wait without end for what cannot be had, so this reserves it once first.
     """
-    cpus, gpus = supply()
-    device = devices.device_given(gpus)
-    each = {"CPU": CPU_SHARE} | ({"GPU": 1.0} if device == "cuda" else {})
-    with reserve([each] * count, f"{count} {role}(s)", devices.wait_seconds):
-        return device, each, max(1, int(cpus // count))
-
-
-def seat_options(group: PlacementGroup, seat: Seat) -> dict[str, Any]:
-    strategy = PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=seat.bundle)
-    return {"num_cpus": CPU_SHARE, "num_gpus": seat.gpus, "scheduling_strategy": strategy}
+    device, each = worker_resources(devices)
+    with reserve([each] * count, f"{count} {role}(s)", devices):
+        return device, each, max(1, int(supply()[0] // count))
 
 
 def _describe(resources: Mapping[str, float]) -> str:

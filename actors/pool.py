@@ -1,25 +1,24 @@
 """The one actor class, and the one pool of it. Engines, learners and analyzers are plain objects inside."""
 
 import os
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import ray
-from ray.util.placement_group import PlacementGroup
 
 from actors.compute import Seat
-from actors.placement import seat_options
+from actors.placement import Reservation
+from actors.recovery import Lost
 from earwitness.errors import UserError
 
 Result = TypeVar("Result")
 BATCHES_AHEAD = 3
-RESTARTS = 3
-"""For actors that hold no state."""
+LOOK_EVERY_SECONDS = 5
 
 
-@ray.remote
 class Worker:
     def __init__(self, name: str, build: Callable[[], Any], threads: int) -> None:
         self.name, self.build, self.threads = name, build, threads
@@ -38,16 +37,6 @@ class Worker:
         return self.name
 
 
-def fetch(references: Any) -> Any:
-    """`ray.get`, but an actor's UserError arrives as itself."""
-    try:
-        return ray.get(references)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, UserError):
-            raise error.cause from None
-        raise
-
-
 class Pool:
     """Actors that run `function(the object inside, *args)`. With `restarts`, Ray redoes a dead one's work."""
 
@@ -55,17 +44,18 @@ class Pool:
         self,
         role: str,
         builds: Sequence[Callable[[], Any]],
-        group: PlacementGroup,
+        reservation: Reservation,
         seats: Sequence[Seat],
         restarts: int = 0,
         python: str | None = None,
     ) -> None:
-        self.role = role
+        self.role, self.reservation = role, reservation
+        kind = ray.remote(type(role.title().replace("_", ""), (Worker,), {}))  # The dashboard lists actors by class.
         options = {"max_restarts": restarts, "max_task_retries": restarts}
         environment = {"runtime_env": {"py_executable": python}} if python else {}
         self.workers = [
-            Worker.options(  # type: ignore[attr-defined]
-                name=f"{role}-{rank}-{uuid.uuid4().hex[:6]}", **seat_options(group, seat), **options, **environment
+            kind.options(
+                name=f"{role}-{rank}-{uuid.uuid4().hex[:6]}", **reservation.options(seat), **options, **environment
             ).remote(f"{role}-{rank}", build, seat.threads)
             for rank, (build, seat) in enumerate(zip(builds, seats, strict=True))
         ]
@@ -79,6 +69,30 @@ class Pool:
     def everywhere(self, function: Callable[..., Any], *args: Any) -> list[ray.ObjectRef]:
         return [self.submit(rank, function, *args) for rank in range(len(self))]
 
+    def fetch(self, references: Any) -> Any:
+        """`ray.get`, but no wait is endless, and an actor's UserError arrives as itself."""
+        minutes = self.reservation.devices.stall_minutes
+        deadline = time.monotonic() + 60 * minutes
+        while (left := deadline - time.monotonic()) > 0:
+            try:
+                return ray.get(references, timeout=min(left, LOOK_EVERY_SECONDS))
+            except ray.exceptions.RayTaskError as error:
+                if isinstance(error.cause, UserError):
+                    raise error.cause from None
+                raise
+            except ray.exceptions.RayActorError as error:
+                raise Lost(f"One {self.role} died. If no node was lost, the usual cause is lack of memory.") from error
+            except ray.exceptions.GetTimeoutError:
+                if not self.reservation.holds():
+                    raise Lost("A node was lost, and no other has room for its actors.") from None
+        raise Lost(f"One {self.role} gave no answer in {minutes:g} minutes, the limit in --compute.stall_minutes.")
+
+    def gather(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+        return self.fetch(self.everywhere(function, *args))
+
+    def ask(self, rank: int, function: Callable[..., Result], *args: Any) -> Result:
+        return self.fetch(self.submit(rank, function, *args))
+
     def start(self) -> list[ray.ObjectRef]:
         """Begin loading. The references are ready when the actors are."""
         return self.everywhere(start)
@@ -90,7 +104,7 @@ class Pool:
         size = -(-len(items) // len(self))
         runs = (items[start : start + size] for start in range(0, len(items), size))
         references = [self.submit(rank, function, some, *args) for rank, some in enumerate(runs)]
-        return lambda: [result for some in fetch(references) for result in some]
+        return lambda: [result for some in self.fetch(references) for result in some]
 
     def map(self, function: Callable[..., Result], batches: Iterable[Any], *args: Any) -> Iterator[Result]:
         """Stream batches through all the actors, holding only a few at a time."""
@@ -98,9 +112,9 @@ class Pool:
         for index, batch in enumerate(batches):
             pending.append(self.submit(index % len(self), function, batch, *args))
             if len(pending) >= BATCHES_AHEAD * len(self):
-                yield fetch(pending.popleft())
+                yield self.fetch(pending.popleft())
         while pending:
-            yield fetch(pending.popleft())
+            yield self.fetch(pending.popleft())
 
     def close(self) -> None:
         for worker in self.workers:

@@ -9,50 +9,73 @@ import ray.train
 import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.config import LoggingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from actors.cluster import own_signals
 from actors.collective import Meeting, join_group
 from actors.compute import Devices
 from actors.placement import plan_workers
+from actors.recovery import Lost, with_restarts
 from earwitness import storage
 from earwitness.errors import UserError
+from earwitness.runs import Run
 
 FOLDER = "ray_train"
-RESTARTS = 2
 
 
-def run_on_workers(work: Callable[[str], None], workers: int, devices: Devices, out: str) -> None:
-    """Call `work(device)` on each. If one dies all start again, so `work` must resume from its checkpoints."""
-    device, each, threads = plan_workers(workers, "worker", devices)
-    system, path = storage.locate(out)
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Train's placement-group cleaner outlives the job if there is no dashboard, or if it finds another cluster.
+
+        It is for a controller that dies while the job goes on, and ours end together.
+        """
+        callbacks = super()._create_default_callbacks()
+        return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
+
+
+def run_on_workers(work: Callable[[str], None], workers: int, devices: Devices, run: Run) -> None:
+    """Call `work(device)` on each. If one dies all start again, so `work` must resume from `run`'s checkpoints."""
+    system, path = storage.locate(run.location)
     logging.getLogger("ray.train").setLevel(logging.WARNING)
-    trainer = DataParallelTrainer(
-        _in_worker,
-        train_loop_config={"work": work, "device": device, "threads": threads},
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=device == "cuda", resources_per_worker=each
-        ),
-        run_config=ray.train.RunConfig(
-            name=FOLDER,
-            storage_path=path,
-            storage_filesystem=PyFileSystem(FSSpecHandler(system)) if storage.is_remote(out) else None,
-            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-        ),
+    config = ray.train.RunConfig(
+        name=FOLDER,
+        storage_path=path,
+        storage_filesystem=PyFileSystem(FSSpecHandler(system)) if storage.is_remote(run.location) else None,
+        # Train's own retries would repeat a user's error, and wait without end for a lost node.
+        failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+        logging_config=LoggingConfig(log_level="ERROR"),
     )
-    try:
-        trainer.fit()
-    except ray.train.WorkerGroupError as error:
-        for cause in error.worker_failures.values():
-            if isinstance(cause, UserError):
-                raise cause from None
-        raise
+
+    def attempt() -> None:
+        device, each, threads = plan_workers(workers, "worker", devices)
+        trainer = _Trainer(
+            _in_worker,
+            train_loop_config={"work": work, "device": device, "threads": threads, "minutes": devices.stall_minutes},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers, use_gpu=device == "cuda", resources_per_worker=each
+            ),
+            run_config=config,
+        )
+        try:
+            with own_signals():
+                trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            causes = getattr(error, "worker_failures", {}).values()
+            if mistake := next((cause for cause in causes if isinstance(cause, UserError)), None):
+                raise mistake from None
+            raise Lost(f"A worker died or failed:\n{str(error).strip()}\n") from error
+
+    with_restarts(attempt, run)
 
 
 def _in_worker(config: dict[str, Any]) -> None:
+    logging.getLogger().setLevel(logging.WARNING)  # Train lowers it, and libraries then log each request.
     context = ray.train.get_context()
     rank, ranks = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))
     if ranks > 1:
         meeting = Meeting() if rank == 0 else None
-        join_group(rank, ranks, broadcast_from_rank_zero(meeting and meeting.address), config["device"], meeting)
+        address = broadcast_from_rank_zero(meeting and meeting.address)
+        join_group(rank, ranks, address, config["device"], meeting, config["minutes"])
     config["work"](config["device"])

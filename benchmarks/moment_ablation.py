@@ -13,8 +13,8 @@ from earwitness.moments.retriever import Retriever
 from earwitness.moments.scoring import figures
 from earwitness.moments.search import search_features
 from jobs.cli import parse
+from trainers.moments.inputs import make_task
 from trainers.moments.loop import train_retriever
-from trainers.moments.pipeline import make_task
 from trainers.moments.settings import RetrievalSettings, SfabdTraining, UvcomTraining
 
 JOBS: dict[str, type[RetrievalSettings]] = {"uvcom": UvcomTraining, "sfabd": SfabdTraining}

@@ -35,12 +35,12 @@ def save_checkpoint(run: Run, checkpoint: Checkpoint) -> None:
     metadata = {"format": str(FORMAT), "step": str(checkpoint.step), "notes": json.dumps(checkpoint.notes)}
     run.write(f"{FOLDER}/step-{checkpoint.step:08}.safetensors", safetensors.numpy.save(checkpoint.tensors, metadata))
     torn = [name for name in storage.names_in(run.path(FOLDER)) if re.fullmatch(r"\.step-.*\.partial", name)]
-    for name in _names(run)[:-KEPT] + torn:
+    for name in checkpoint_names(run)[:-KEPT] + torn:
         storage.remove(run.path(f"{FOLDER}/{name}"))
 
 
 def latest_checkpoint(run: Run) -> Checkpoint | None:
-    if not (names := _names(run)):
+    if not (names := checkpoint_names(run)):
         return None
     name = f"{FOLDER}/{names[-1]}"
     content = run.read(name)
@@ -58,5 +58,5 @@ def read_metadata(content: bytes) -> dict[str, str]:
     return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
 
-def _names(run: Run) -> list[str]:
+def checkpoint_names(run: Run) -> list[str]:
     return [name for name in storage.names_in(run.path(FOLDER)) if re.fullmatch(r"step-\d+\.safetensors", name)]

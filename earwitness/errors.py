@@ -1,6 +1,7 @@
 """Errors that a user can fix. Jobs print them without a traceback."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -8,10 +9,19 @@ log = logging.getLogger(__name__)
 Rows = TypeVar("Rows")
 
 SHOWN = 30
+_CREDENTIALS = re.compile(r"(?<=://)[^\s/@:]*:[^\s@]+@|(?<=://)([^\s?]*)\?[^\s=]+=\S+")
 
 
 class UserError(Exception):
     """Its message names what is wrong, where, and the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+def without_secrets(text: str) -> str:
+    """URIs lose their passwords and their queries, which is where a signed link keeps its token."""
+    return _CREDENTIALS.sub(lambda found: "***@" if found[1] is None else f"{found[1]}?***", text)
 
 
 def describe_problems(source: str, problems: Sequence[str]) -> str:

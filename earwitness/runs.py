@@ -74,11 +74,8 @@ class Run:
         storage.write_bytes(str(self.local / name), json_lines(records))
 
     def append(self, name: str, records: Iterable[Record]) -> None:
-        try:
-            with (self.local / name).open("ab") as file:
-                file.write(json_lines(records))
-        except OSError as error:
-            raise UserError(f"Cannot write {self.local / name}: {error.strerror}. Fix that and run again.") from error
+        with storage.writing(self.local / name), (self.local / name).open("ab") as file:
+            file.write(json_lines(records))
 
     def sync(self, *names: str) -> None:
         if storage.is_remote(self.location):

@@ -5,6 +5,8 @@ import os
 import posixpath
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import fsspec
@@ -38,48 +40,68 @@ def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     if not is_remote(location):
         return fsspec.filesystem("file"), absolute(location)
     try:
-        return fsspec.url_to_fs(location)
+        return fsspec.url_to_fs(location, use_listings_cache=False)  # Other nodes write there too.
     except (ImportError, ValueError) as error:
         raise UserError(f"Cannot open {location}: {error}") from error
 
 
 def exists(location: str) -> bool:
     system, path = locate(location)
-    return system.exists(path)
+    with _reaching(location):
+        return system.exists(path)
 
 
 def names_in(folder: str) -> list[str]:
     system, path = locate(folder)
-    if not system.isdir(path):
-        return []
-    return sorted(posixpath.basename(entry.rstrip("/")) for entry in system.ls(path, detail=False))
+    with _reaching(folder):
+        entries = system.ls(path, detail=False) if system.isdir(path) else []
+    return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries)
+
+
+def file_in(location: str, name: str) -> str:
+    """`location` itself or, if it is a folder, its file `name`."""
+    return f"{location}/{name}" if names_in(location) else location
+
+
+def digest(location: str) -> str:
+    return hashlib.sha256(read_bytes(location)).hexdigest()[:16]
 
 
 def read_bytes(location: str) -> bytes:
     system, path = locate(location)
-    try:
-        return system.cat_file(path)
-    except OSError as error:
-        raise UserError(f"Cannot read {location}: {error.strerror or 'not found'}. Check the path.") from error
+    with _reaching(location):
+        try:
+            return system.cat_file(path)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+            raise UserError(f"Cannot read {location}: {error.strerror or 'not found'}. Check the path.") from error
 
 
 def write_bytes(location: str, content: bytes) -> None:
     system, path = locate(location)
     if is_remote(location):
-        system.pipe_file(path, content)  # An object store shows an object only once it is complete.
+        with _reaching(location):
+            system.pipe_file(path, content)  # An object store shows an object only once it is complete.
         return
     target = Path(path)
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
-    try:
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        if partial.exists():
-            partial.unlink()
         raise UserError(
             f"Cannot write {target}: {error.strerror}. Earlier files are intact; fix that and run again."
         ) from error
@@ -111,3 +133,14 @@ def local_folder(location: str) -> Path:
                 system.get_file(name, str(partial / posixpath.basename(name)))
             partial.rename(copy)
     return copy
+
+
+@contextmanager
+def _reaching(location: str) -> Iterator[None]:
+    """Each store's client has exceptions of its own, such as botocore's for missing credentials."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Cannot reach {location}: {error}. Check the address and your access to it.") from error

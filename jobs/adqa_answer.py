@@ -7,7 +7,7 @@ from statistics import fmean
 
 from earwitness.qa.loading import check_lengths
 from earwitness.qa.questions import Question
-from earwitness.qa.scores import Scores
+from earwitness.qa.scores import SCORES, Scores
 from earwitness.qa.stages import answer_stage
 from earwitness.qa.submission import ANSWERS, score, submission_csv
 from earwitness.report import write_report
@@ -18,7 +18,7 @@ from earwitness.tagger.settings import Analyzers
 from jobs.cli import launch, parse
 from trainers.settings import AskingSettings
 
-SCORES, EVIDENCE = "scores.jsonl", "evidence.jsonl"
+EVIDENCE = "evidence.jsonl"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,22 +29,21 @@ def main(arguments: Sequence[str]) -> None:
     from trainers.check import check
     from trainers.gdpo import train_gdpo
     from trainers.inputs import Inputs
-    from trainers.training import OUTPUTS, Training, hire_for_training
+    from trainers.training import OUTPUTS, Training, train
 
     settings = with_model(with_questions(settings))
     inputs = Inputs.load(settings)
     if settings.check:
         print(check(inputs, rewards, settings))
         return
+
+    def loop(training: Training) -> None:
+        if settings.mine and not is_reservoir(inputs.train):
+            training.mine(settings.mining)
+        train_gdpo(training, rewards, settings, settings.steps)
+
     with Run.open("adqa_gdpo", settings, inputs.hashes, OUTPUTS) as run:
-        if not (summary := run.summary):
-            with hire_for_training(inputs, settings, settings.overlap) as crew:
-                training = Training(run, crew, inputs, settings)
-                if settings.mine and not is_reservoir(inputs.train):
-                    training.mine(settings.mining)
-                train_gdpo(training, rewards, settings, settings.steps)
-                summary = training.conclude()
-    print_summary(summary)
+        print_summary(run.summary or train(run, inputs, settings, loop, settings.overlap))
 
 
 def with_questions(settings: GdpoSettings) -> GdpoSettings:

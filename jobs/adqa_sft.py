@@ -2,6 +2,7 @@
 """Teach a model gold letters or written reasoning, or make a pocket model from nothing."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from earwitness.pocket.settings import NAME as POCKET
 from earwitness.runs import Run
@@ -19,18 +20,13 @@ def main(arguments: Sequence[str]) -> None:
 
     from trainers.inputs import Inputs
     from trainers.sft import check_reasoning, train_sft
-    from trainers.training import OUTPUTS, Training, hire_for_training
+    from trainers.training import OUTPUTS, train
 
     inputs = Inputs.load(settings)
     if settings.learn == "reasoning":
         check_reasoning(inputs, settings)
     with Run.open("adqa_sft", settings, inputs.hashes, OUTPUTS) as run:
-        if not (summary := run.summary):
-            with hire_for_training(inputs, settings) as crew:
-                training = Training(run, crew, inputs, settings)
-                train_sft(training, settings)
-                summary = training.conclude()
-    print_summary(summary)
+        print_summary(run.summary or train(run, inputs, settings, partial(train_sft, settings=settings)))
 
 
 if __name__ == "__main__":

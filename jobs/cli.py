@@ -23,7 +23,7 @@ CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 
 def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
-    for package in ("actors", "earwitness", "jobs", "trainers"):
+    for package in ("actors", "earwitness", "jobs", "trainers", "tune_spaces"):
         logging.getLogger(package).setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It lists every weight that a task head left unused.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

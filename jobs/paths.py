@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from earwitness import storage
+from earwitness.errors import require, without_secrets
 
 
 def anchor_paths(settings: Any) -> Any:
@@ -24,6 +25,11 @@ def anchor_paths(settings: Any) -> Any:
 def _anchored(settings: Any, here: str, lasting: str) -> Any:
     def locate(use: Mapping[str, bool], name: str) -> str:
         """An input that is in neither folder, such as a hub id, stays as it is unless the job would make it."""
+        require(
+            without_secrets(name) == name,
+            f"{name} holds a password or a token, which logs and the stored config would show. "
+            "Give credentials in the environment instead, such as AWS_SECRET_ACCESS_KEY or FSSPEC_<PROTOCOL>_PASSWORD.",
+        )
         if use.get("input"):
             name = next(filter(os.path.exists, [storage.join(here, name), storage.join(lasting, name)]), name)
         return storage.join(lasting, name) if use.get("output") else name

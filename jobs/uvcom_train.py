@@ -12,9 +12,10 @@ def main(arguments: Sequence[str]) -> None:
     if not settings.train:
         settings = parse(UvcomTraining, arguments, __doc__, ["uvcom_small.yaml", "moments_demonstration.yaml"])
 
-    from trainers.moments.pipeline import train_retrieval, with_data
+    from trainers.moments.inputs import with_data
+    from trainers.moments.pipeline import describe_training, train_retrieval
 
-    print(train_retrieval("uvcom_train", with_data(settings)))
+    print(describe_training(train_retrieval("uvcom_train", with_data(settings))))
 
 
 if __name__ == "__main__":

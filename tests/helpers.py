@@ -12,6 +12,7 @@ import pytest
 import soundfile
 import torch
 
+from actors.compute import Devices
 from earwitness.adapters import Adapter
 from earwitness.audio import Clip
 from earwitness.engine import AdapterVersion
@@ -25,6 +26,8 @@ SHARED = ROOT.parent / "shared/data"
 EXPECTED = [json.loads(line) for line in (TINY / "expected.jsonl").read_text().splitlines()]
 CLIPS = [Clip.probe(str(TINY / row["audio"])) for row in EXPECTED]
 VLLM_PYTHON = os.environ.get("EARWITNESS_TEST_VLLM_PYTHON")
+PATIENT = Devices("cpu", wait_seconds=30)
+ON_CPU = ["--compute.device", "cpu", "--compute.wait_seconds", "30"]
 
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the shared data")
 needs_vllm = pytest.mark.skipif(not VLLM_PYTHON, reason="needs EARWITNESS_TEST_VLLM_PYTHON, which .ci/run sets")

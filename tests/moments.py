@@ -8,10 +8,11 @@ import transformers
 
 from earwitness.moments.batches import Asked, Stretch
 from earwitness.moments.encoders import Encoder
+from earwitness.moments.features import FeatureFolder
 from earwitness.moments.refinement import Refinement
 from earwitness.moments.retriever import Blueprint, Retriever
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
-from tests.helpers import MODEL
+from tests.helpers import MODEL, write_jsonl
 
 AUDIO_WIDTH, TEXT_WIDTH = 12, 6
 UVCOM = UvcomSettings(16, 2, 16, encoder_layers=2, decoder_layers=2, moments=4, audio_centres=3, text_centres=2)
@@ -53,3 +54,24 @@ def random_stretch(rows, queries, seed):
 
     asked = [ask(number) for number in range(queries)]
     return Stretch(rng.normal(size=(rows, AUDIO_WIDTH)), asked, frozenset(query.text for query in asked))
+
+
+def write_retrieval_data(folder, queries=9):
+    """An annotation file and a feature folder, both random."""
+    rng = np.random.default_rng(0)
+    features = FeatureFolder.create(str(folder / "features"), Encoder("clap", "a/b", None, 1.0))
+    rows = [
+        {
+            "qid": n,
+            "query": f"sound {n}",
+            "vid": str(n % 5),
+            "relevant_windows": [[n, n + 4]],
+            "captions": [f"sound {n}", "noise"],
+        }
+        for n in range(queries)
+    ]
+    for n, row in enumerate(rows):
+        features.put_audio(row["vid"], "", rng.normal(size=(20 + n % 5, AUDIO_WIDTH)), 20 + n % 5)
+        for text in row["captions"]:
+            features.put_text(text, rng.normal(size=(3, TEXT_WIDTH)))
+    return write_jsonl(folder / "annotations.jsonl", rows), features.folder

@@ -7,7 +7,6 @@ import numpy as np
 from actors.crew import Crew
 from actors.engines import publish
 from actors.learners import Learners
-from actors.pool import fetch
 from earwitness.adapters import Adapter
 from earwitness.engine import AdapterVersion, Engine, Prompt, Sampling
 from earwitness.errors import require
@@ -19,8 +18,8 @@ DEFAULT_MAX_GAP = {"float32": 0.01, "bfloat16": 0.5}
 
 def check_agreement(crew: Crew, learners: Learners, prompt: Prompt) -> float:
     """Give the largest gap on this prompt over all engines, or stop the run if it is too large."""
-    probe = _perturbed(learners.publish().fetch())
-    measured = fetch(crew.engines.everywhere(measure, prompt, publish(probe)))
+    probe = _perturbed(learners.adapter())
+    measured = crew.engines.gather(measure, prompt, publish(probe))
     gap = float(np.max([learners.gap(example, probe) for examples in measured for example in examples]))
     limit = crew.plan.compute.max_gap or DEFAULT_MAX_GAP[crew.plan.dtype]
     require(

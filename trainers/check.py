@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 from actors.crew import peak_memory
-from actors.pool import fetch
 from earwitness.qa.rewards import Rewards
 from earwitness.runs import Run
 from trainers.gdpo import train_gdpo
@@ -27,7 +26,7 @@ def check(inputs: Inputs, rewards: Rewards, settings: GdpoSettings) -> str:
         ):
             training = Training(run, crew, replace(inputs, dev=[]), settings)
             train_gdpo(training, rewards, settings, STEPS)
-            engines, learners = (max(fetch(p.everywhere(peak_memory))) for p in (crew.engines, training.learners.pool))
+            engines, learners = (max(pool.gather(peak_memory)) for pool in (crew.engines, training.learners.pool))
             groups = run.read_records(ROLLOUTS)
     lines = []
     for group in groups:

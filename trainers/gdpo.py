@@ -23,7 +23,8 @@ def train_gdpo(training: Training, rewards: Rewards, settings: GdpoSettings, las
         with training.timed("rollouts"):
             groups = rollouts()
 
-        values = rewards([group.attempts for group in groups])
+        with training.timed("rewards"):
+            values = rewards([group.attempts for group in groups])
         advantages = gdpo_advantages(values, rewards.weights)
         examples = to_examples(groups, advantages, keep_flat=settings.kl_weight > 0)
         training.update(examples, Objective(advantages.size, stale, settings.kl_weight))

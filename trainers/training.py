@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from tqdm import tqdm
@@ -11,6 +11,8 @@ from tqdm import tqdm
 from actors.cluster import connect
 from actors.crew import Crew, hire
 from actors.learners import Learners
+from actors.monitoring import Monitor
+from actors.recovery import with_restarts
 from earwitness import checkpoints
 from earwitness.metrics import EVENTS, METRICS, Metrics
 from earwitness.qa.contrast import Mining
@@ -44,11 +46,26 @@ def hire_for_training(inputs: Inputs, settings: TrainingSettings, overlap: bool 
         yield crew
 
 
+def train(
+    run: Run, inputs: Inputs, settings: TrainingSettings, loop: Callable[["Training"], None], overlap: bool = False
+) -> Record:
+    """Run `loop` to its end, on a new crew whenever a learner or a node is lost, and give the summary."""
+
+    def attempt() -> Record:
+        with hire_for_training(inputs, settings, overlap) as crew:
+            training = Training(run, crew, inputs, settings)
+            loop(training)
+            return training.conclude()
+
+    with connect():
+        return with_restarts(attempt, run)
+
+
 class Training:
     def __init__(self, run: Run, crew: Crew, inputs: Inputs, settings: TrainingSettings) -> None:
         self.run, self.engines, self.inputs, self.settings = run, crew.engines, inputs, settings
         start = inputs.adapter or settings.lora
-        self.learners = Learners(inputs.family.model, start, settings.optimizer, settings.seed, crew.plan, crew.group)
+        self.learners = Learners(inputs.family.model, start, settings.optimizer, settings.seed, crew)
         self.first_gap = check_agreement(
             crew, self.learners, make_prompt(inputs.family, inputs.train[0], settings.prompt)
         )
@@ -59,7 +76,7 @@ class Training:
             self.step = checkpoint.step
         self.version = self.learners.publish()
         self.dev = Dev(run, self.engines, inputs, settings.answering) if inputs.dev else None
-        self.metrics = Metrics(run, self.step)
+        self.metrics = Metrics(run, self.step, Monitor(run.location))
         run.start_log(ROLLOUTS, [row for row in run.read_records(ROLLOUTS) if row["step"] <= self.step])
         self.rows = inputs.train
         self.mined: Record = {}
@@ -82,7 +99,7 @@ class Training:
         if self.dev and not self.metrics.records:
             self.metrics.log(0, {"dev/accuracy": self.dev.before(self.version)})
         shown: Record = {}
-        with closing(self.metrics), tqdm(desc="Training", total=last, initial=self.step, unit="step") as bar:
+        with tqdm(desc="Training", total=last, initial=self.step, unit="step") as bar:
             while self.step < last:
                 self.step, self._figures = self.step + 1, {}
                 with self.timed("step"):
@@ -91,6 +108,7 @@ class Training:
                 shown |= {name: self._figures[name] for name in _ON_THE_BAR if name in self._figures}
                 bar.set_postfix(shown, refresh=False)
                 bar.update()
+        self.metrics.close()
 
     def update(self, examples: Sequence[Example], objective: Objective) -> None:
         shards = shard(examples, len(self.learners), lambda example: example.tokens)
@@ -110,7 +128,7 @@ class Training:
         self.note({f"time/{phase}": time.perf_counter() - started})
 
     def conclude(self) -> Record:
-        self.inputs.family.save_adapter(self.version.fetch(), self.run.path(ADAPTER))
+        self.inputs.family.save_adapter(self.learners.adapter(), self.run.path(ADAPTER))
         summary: Record = {"steps": self.step, "adapter": self.run.path(ADAPTER), "first_gap": self.first_gap}
         sections = training_sections(self.metrics.records)
         if self.mined:
@@ -125,8 +143,12 @@ class Training:
 
     def _end_step(self, last: bool) -> None:
         reporting = self.settings.reporting
+        counts = {"sampled": "rollout/tokens", "learned": "train/tokens"}
+        figures, seconds = self._figures, self._figures["time/step"]
+        self.note({f"speed/{name}": figures[count] / seconds for name, count in counts.items() if count in figures})
         if self.dev and (last or (reporting.dev_every and self.step % reporting.dev_every == 0)):
-            self.note({"dev/accuracy": self.dev.during(self.step, self.version, last)})
+            with self.timed("dev"):
+                self.note({"dev/accuracy": self.dev.during(self.step, self.version, last)})
         self.metrics.log(self.step, self._figures)
         if last or self.step % reporting.checkpoint_every == 0:
             self.metrics.sync()

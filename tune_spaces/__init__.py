@@ -1,1 +1,1 @@
-"""Search spaces for Ray Tune, each with its objective."""
+"""The three sweeps, each a search space and its objective, and what they share."""

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query, read_id, read_lists
-from earwitness.tables import json_lines, read_table
+from earwitness.tables import as_text, json_lines, read_table
 
 WINDOWS = "pred_relevant_windows"
 PREDICTIONS, RAW = "predictions.jsonl", "unrefined.jsonl"
+_UNREFINED = (WINDOWS, "saliency", "row_seconds", "duration")
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,21 @@ def raw_lines(queries: Iterable[Query], predictions: Mapping[str, Prediction]) -
     return json_lines(map(record, queries))
 
 
-def read_raw(records: Iterable[Mapping[str, Any]]) -> dict[str, Prediction]:
-    return {
-        str(row["qid"]): Prediction(
-            np.reshape(row[WINDOWS], (-1, 3)), np.array(row["saliency"]), row["row_seconds"], row["duration"]
-        )
-        for row in records
-    }
+def read_unrefined(location: str, queries: Sequence[Query]) -> dict[str, Prediction]:
+    """The rows of `raw_lines` for these queries."""
+    found, problems = {}, []
+    for row in read_table(location, ["qid"]):
+        try:
+            windows, saliency, step, duration = (np.array(row.cells[name], float) for name in _UNREFINED)
+            require(int(row.cells["format"]) <= 1, f"A newer Earwitness wrote {location}. Upgrade this one.")
+            found[as_text(row.cells["qid"])] = Prediction(
+                windows.reshape(-1, 3), saliency, float(step), float(duration)
+            )
+        except (KeyError, TypeError, ValueError):
+            problems.append(f"{row.place}: a row needs {', '.join(_UNREFINED)}. Give a retrieval job's {RAW}.")
+    absent = (query.id for query in queries if str(query.id) not in found)
+    problems = problems or [
+        f"the query {key} has no prediction. Give the annotations that it was made for." for key in absent
+    ]
+    report_or_skip(location, problems, found, skip_bad=False)
+    return {str(query.id): found[str(query.id)] for query in queries}

@@ -2,19 +2,42 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
+from earwitness import storage
 from earwitness.errors import UserError, describe_problems, require
-from earwitness.qa.scores import FORMAT, Scores, View, mean_logprobs, vote
+from earwitness.qa.scores import FORMAT, SCORES, Scores, View, mean_logprobs, vote
+from earwitness.settings import INPUT
 from earwitness.tables import Row, as_text, read_table
 
 Member = dict[str, Scores]
 """One file's rows, by id."""
 
 
-def read_members(locations: Sequence[str], views: int | None = None) -> list[Member]:
-    """Read files of scores for the same questions, keeping the first `views` of each row."""
+@dataclass(frozen=True, kw_only=True)
+class Combining:
+    scores: list[str] = field(metadata=INPUT)
+    """Files named scores.jsonl, or the folders that hold them."""
+    method: Literal["vote", "fuse"] = "vote"
+    """Count every view's answer, or add up each base model's mean log-probs."""
+    weight: float = 0.46
+    """Fusion's lambda: the weight of each base model but that of the first file, which has 1."""
+    views: int | None = None
+    """Use only the first so many views of each file."""
+
+    def __post_init__(self) -> None:
+        require(self.scores, "Give --scores one file or more.")
+        require(self.weight >= 0, "--weight must be 0 or more.")
+        require(self.views is None or self.views >= 1, "--views must be 1 or more.")
+
+    @property
+    def files(self) -> list[str]:
+        return [storage.file_in(name, SCORES) for name in self.scores]
+
+
+def read_members(locations: Sequence[str]) -> list[Member]:
+    """Read files of scores for the same questions."""
     members = [_read(location) for location in locations]
     for location, member in zip(locations[1:], members[1:], strict=True):
         problems = [f"the id {key} is in only one of them." for key in sorted(member.keys() ^ members[0].keys())]
@@ -27,7 +50,15 @@ def read_members(locations: Sequence[str], views: int | None = None) -> list[Mem
                 describe_problems(f"Beside {locations[0]}, {location}", problems)
                 + "\nAnswer one question file with both."
             )
-    return [{key: replace(row, views=row.views[:views]) for key, row in member.items()} for member in members]
+    return members
+
+
+def combine(members: Sequence[Member], settings: Combining) -> dict[str, str]:
+    if settings.views:
+        members = [{key: replace(row, views=row.views[: settings.views]) for key, row in m.items()} for m in members]
+    return (
+        by_vote(members) if settings.method == "vote" else by_fusion(members, branch_weights(members, settings.weight))
+    )
 
 
 def by_vote(members: Sequence[Member]) -> dict[str, str]:

@@ -68,6 +68,7 @@ def rollout_metrics(
         **{f"reward/{name}": float(mean) for name, mean in zip(rewards.functions, means, strict=True)},
         "rollout/flat_groups": float((advantages == 0).all(axis=1).mean()),
         "rollout/length": float(np.mean([len(attempt.completion.ids) for attempt in attempts])),
+        "rollout/tokens": sum(len(attempt.completion.ids) for attempt in attempts),
         "rollout/cut_off": float(np.mean([attempt.cut_off for attempt in attempts])),
     }
 

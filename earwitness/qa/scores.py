@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 FORMAT = 1
+SCORES = "scores.jsonl"
 
 
 @dataclass(frozen=True)

@@ -26,15 +26,19 @@ _STYLE: Any = {
 
 
 class Chart:
-    uri = ""
+    svg = b""
+
+    @property
+    def uri(self) -> str:
+        return _data_uri("image/svg+xml", self.svg)
 
     @contextmanager
-    def drawing(self, width: float, height: float) -> Iterator[Any]:
+    def drawing(self, width: float, height: float, rows: int = 1) -> Iterator[Any]:
         with matplotlib.rc_context(_STYLE):
             figure, svg = Figure((width, height), layout="tight"), io.BytesIO()
-            yield figure.add_subplot()
+            yield figure.subplots(rows)
             figure.savefig(svg, format="svg", dpi=150)
-        self.uri = _data_uri("image/svg+xml", svg.getvalue())
+        self.svg = svg.getvalue()
 
 
 def curves(records: Sequence[Mapping[str, Any]], names: Sequence[str], unit: str = "step") -> dict[str, str]:

@@ -17,14 +17,14 @@ import soxr
 
 from actors.compute import Compute, Seat
 from actors.placement import reserve
-from actors.pool import Pool, fetch
+from actors.pool import Pool
 from earwitness.audio import Clip
 from earwitness.errors import UserError
 from earwitness.tagger.catalog import Request, analyze, specs
 from earwitness.tagger.evidence import CAUTION, evidence
 from earwitness.tagger.settings import Analyzers
 from tests.analyzer_models import write_clap, write_diarizer, write_ecapa
-from tests.helpers import CLIPS, SHARED, ask, needs_shared
+from tests.helpers import CLIPS, PATIENT, SHARED, ask, needs_shared
 from trainers import tagging
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -42,9 +42,9 @@ def save(folder, waveform):
 @contextmanager
 def in_actor(route, folder):
     spec = specs(Analyzers(whisper="openai/whisper-tiny"))[route]
-    with reserve([{"CPU": 0.25}], "The test's analyzer", 30) as group:
-        pool = Pool(spec.name, [partial(spec.load, "cpu")], group, [Seat(0, 0, 2)])
-        yield lambda *waveforms: fetch(pool.submit(0, analyze, [Request(save(folder, w)) for w in waveforms]))
+    with reserve([{"CPU": 0.25}], "The test's analyzer", PATIENT) as reservation:
+        pool = Pool(spec.name, [partial(spec.load, "cpu")], reservation, [Seat(0, 0, 2)])
+        yield lambda *waveforms: pool.ask(0, analyze, [Request(save(folder, w)) for w in waveforms])
 
 
 @pytest.fixture(scope="module")
@@ -171,6 +171,6 @@ def telemetry(_):
 
 
 def test_telemetry_is_off_in_an_actor():
-    with reserve([{"CPU": 0.25}], "The test's actor", 30) as group:
-        pool = Pool("probe", [object], group, [Seat(0, 0, 1)])
-        assert fetch(pool.submit(0, telemetry)) == ["0", "0", "1"]
+    with reserve([{"CPU": 0.25}], "The test's actor", PATIENT) as reservation:
+        pool = Pool("probe", [object], reservation, [Seat(0, 0, 1)])
+        assert pool.ask(0, telemetry) == ["0", "0", "1"]

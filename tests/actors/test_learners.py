@@ -8,16 +8,16 @@ import pytest
 import torch
 
 from actors.compute import Compute, make_plan
+from actors.crew import Crew
 from actors.learner import Learner
 from actors.learners import Learners
 from actors.placement import reserve
-from actors.pool import fetch
 from earwitness.checkpoints import MOMENTS, Checkpoint
 from earwitness.errors import UserError
 from earwitness.models.lora import Lora
 from earwitness.optimizer import Optimizer
 from earwitness.qa.examples import Objective
-from tests.helpers import assert_close, gradient, plain_loss, random_examples
+from tests.helpers import PATIENT, assert_close, gradient, plain_loss, random_examples
 
 OBJECTIVE, RATE = Objective(completions=30), 1e-3
 
@@ -25,8 +25,8 @@ OBJECTIVE, RATE = Objective(completions=30), 1e-3
 @contextmanager
 def start_learners(family, adapter, ranks, **compute):
     plan = make_plan(Compute(device="cpu", micro_batch_tokens=1, **compute), 1, ranks, False, 2, 0)
-    with reserve(plan.bundles, "The test's learners", 30) as group:
-        yield Learners(family.model, adapter, Optimizer(clip_norm=0), 0, plan, group)
+    with reserve(plan.bundles, "The test's learners", PATIENT) as reservation:
+        yield Learners(family.model, adapter, Optimizer(clip_norm=0), 0, Crew(plan, reservation, None))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_any_split_of_micro_batches_gives_the_plain_gradient(learners, family, n
     wanted = gradient(plain_loss(network, examples, OBJECTIVE), lora)
     assert_close(flat(learners.checkpoint(1), "exp_avg") / 0.1, wanted)
     assert metrics["train/grad_norm"] == pytest.approx(wanted.norm().item(), rel=1e-3)
-    np.testing.assert_equal(*(rank.weights for rank in fetch(learners.pool.everywhere(Learner.adapter))))
+    np.testing.assert_equal(*(rank.weights for rank in learners.pool.gather(Learner.adapter)))
 
 
 def test_two_ranks_equal_one_through_idle_steps_and_a_checkpoint_moves_between_them(learners, family, adapter):
@@ -100,7 +100,7 @@ def dtypes(learner):
 def test_with_a_bfloat16_base_an_update_at_the_papers_rate_survives(cluster, family, network, adapter):
     examples = random_examples(family, 2)
     with start_learners(family, adapter, 1, dtype="bfloat16", gradient_checkpointing=True) as learners:
-        assert fetch(learners.pool.submit(0, dtypes)) == {False: torch.bfloat16, True: torch.float32}
+        assert learners.pool.ask(0, dtypes) == {False: torch.bfloat16, True: torch.float32}
         learners.update([examples], OBJECTIVE, 7e-7)
         state = learners.checkpoint(1)
     moved = np.concatenate([(weight - adapter.weights[name]).ravel() for name, weight in state.part("weight").items()])

@@ -5,8 +5,9 @@ import pytest
 import ray
 
 from actors.compute import Compute, make_plan
-from actors.placement import reserve, seat_options
+from actors.placement import reserve
 from earwitness.errors import UserError
+from tests.helpers import PATIENT
 
 
 @ray.remote
@@ -27,8 +28,8 @@ def test_defaults_follow_the_hardware():
 @pytest.mark.parametrize(("each", "shared"), [(1, False), (2, True)])
 def test_no_two_learners_get_one_gpu_and_engines_share_only_when_they_must(cluster, each, shared):
     plan = make_plan(Compute(), each, each, False, 2, 2)
-    with reserve(plan.bundles, "The test's probes", 30) as group:
-        probes = [Probe.options(**seat_options(group, seat)).remote() for seat in plan.engines + plan.learners]
+    with reserve(plan.bundles, "The test's probes", PATIENT) as reservation:
+        probes = [Probe.options(**reservation.options(seat)).remote() for seat in plan.engines + plan.learners]
         seen = ray.get([probe.gpus.remote() for probe in probes])
     assert len(set(seen[each:])) == each
     assert (seen[:each] == seen[each:]) == shared
@@ -37,5 +38,5 @@ def test_no_two_learners_get_one_gpu_and_engines_share_only_when_they_must(clust
 def test_what_cannot_be_had_is_an_error_with_need_and_supply(cluster):
     plan, started = make_plan(Compute(), 1, 8, False, 2, 2), time.monotonic()
     with pytest.raises(UserError, match=r"need 4 CPUs and 8 GPUs\. The cluster has 2 CPUs and 2 GPUs"):
-        reserve(plan.bundles, "They", wait_seconds=0.5).__enter__()
+        reserve(plan.bundles, "They", Compute(wait_seconds=0.5)).__enter__()
     assert time.monotonic() - started < 60

@@ -9,7 +9,6 @@ import pytest
 from actors.compute import Compute
 from actors.crew import hire
 from actors.engines import publish
-from actors.pool import fetch
 from earwitness.engine import AdapterVersion, Sampling
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
@@ -30,7 +29,7 @@ def call(engine, method, *args):
 def start_vllm(family):
     compute = Compute(device="cpu", engine="vllm", engine_python=VLLM_PYTHON, compile=False, wait_seconds=30)
     with hire(family.model, compute, max_tokens=1024, lora_rank=16, engines=1) as crew:
-        yield lambda *args, function=call: fetch(crew.engines.submit(0, function, *args))
+        yield lambda *args, function=call: crew.engines.ask(0, function, *args)
 
 
 @pytest.fixture(scope="module")

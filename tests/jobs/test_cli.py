@@ -63,3 +63,15 @@ def test_paths_are_absolute_and_results_never_land_in_rays_copy_of_the_working_d
     )
     assert settings.out == f"{home}/runs/adqa_gdpo"
     assert parse(UvcomTraining, ["--features", "new"], None).features == [f"{home}/new"]
+
+
+@pytest.mark.parametrize("out", ["s3://key:hunter/2@bucket/run", "https://host/run?signature=hunter2"])
+def test_a_secret_in_a_uri_is_refused_and_not_shown(out):
+    with pytest.raises(UserError, match=r"\*\*\*.* holds a password or a token") as caught:
+        parse(GdpoSettings, ["--out", out], None)
+    assert "hunter" not in str(caught.value)
+
+
+def test_a_port_or_an_account_is_no_secret():
+    for out in ("http://127.0.0.1:9000/run", "abfs://runs@account.example/a", "hf://datasets/a/b@main/run"):
+        assert parse(GdpoSettings, ["--out", out], None).out == out

@@ -13,10 +13,9 @@ from earwitness.moments.annotations import read_annotations
 from earwitness.moments.encoders.whisper import WhisperAudio
 from jobs import moments_features, moments_find, moments_score, moments_synthesize, sfabd_train, uvcom_train
 from tests.browser import open_in_browser
-from tests.helpers import read_jsonl, write_jsonl, write_noise
+from tests.helpers import ON_CPU, read_jsonl, write_jsonl, write_noise
 
 pytestmark = pytest.mark.usefixtures("cluster")
-ON_CPU = ["--compute.device", "cpu", "--compute.wait_seconds", "30"]
 
 
 @pytest.fixture(scope="module")

@@ -1,16 +1,11 @@
 """Whole jobs on the tiny model, on the shared cluster."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import ray
-import safetensors.numpy
 import yaml
 
 from earwitness.adapters import Adapter
@@ -20,14 +15,13 @@ from earwitness.runs import Run
 from jobs import adqa_answer, adqa_gdpo, adqa_score, adqa_sft
 from jobs.cli import parse
 from tests.browser import open_in_browser
-from tests.helpers import MODEL, ROOT, VLLM_PYTHON, needs_vllm, read_jsonl
+from tests.helpers import MODEL, ON_CPU, VLLM_PYTHON, needs_vllm, read_jsonl
 from trainers.agreement import check_agreement
 from trainers.inputs import Inputs
 from trainers.settings import GdpoSettings
 from trainers.training import Training, hire_for_training
 
 pytestmark = pytest.mark.usefixtures("cluster")
-ON_CPU = ["--compute.device", "cpu", "--compute.wait_seconds", "30"]
 
 
 def gdpo_flags(questions, out, *more):
@@ -35,14 +29,6 @@ def gdpo_flags(questions, out, *more):
         --sampling.completions 4 --sampling.max_tokens 4 --optimizer.learning_rate 1e-3 --reporting.dev_every 4
         --reporting.checkpoint_every 3 --rewards {{"accuracy":1,"tests.helpers:noise":0.5}}"""
     return [*flags.split(), *ON_CPU, *more]
-
-
-def last_checkpoint(out):
-    return safetensors.numpy.load_file(max((out / "checkpoints").glob("step-*")))
-
-
-def without_times(path):
-    return [{name: value for name, value in row.items() if "time/" not in name} for row in read_jsonl(path)]
 
 
 @pytest.fixture(scope="module")
@@ -89,21 +75,6 @@ def test_a_finished_run_repeats_its_verdict_from_its_own_config_and_refuses_chan
     assert "95% interval" in capsys.readouterr().out
     with pytest.raises(UserError, match="seed: was 0, now 1"):
         adqa_gdpo.main(["--config", str(finished / "config.yaml"), "--seed", "1"])
-
-
-def test_a_killed_run_resumes_to_the_same_weights_optimizer_schedule_and_data(finished, questions_file, tmp_path):
-    flags, environment = gdpo_flags(questions_file, tmp_path), {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
-    job = subprocess.Popen([sys.executable, ROOT / "jobs/adqa_gdpo.py", *flags], cwd=ROOT, env=os.environ | environment)
-    metrics = tmp_path / "metrics.jsonl"
-    while job.poll() is None and not (metrics.exists() and len(read_jsonl(metrics)) > 4):
-        time.sleep(0.01)
-    job.kill()
-    assert job.wait() == -9
-    assert not (tmp_path / "adapter").exists()
-    adqa_gdpo.main(flags)
-    np.testing.assert_equal(last_checkpoint(tmp_path), last_checkpoint(finished))
-    for log in ("metrics.jsonl", "rollouts.jsonl"):
-        assert without_times(tmp_path / log) == without_times(finished / log)
 
 
 def test_answers_with_the_adapter_score_what_the_verdict_said(finished, questions_file, tmp_path, capsys):

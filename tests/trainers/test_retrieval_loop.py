@@ -12,28 +12,21 @@ import torch
 
 from actors.compute import Devices
 from actors.train_workers import run_on_workers
-from earwitness.moments.annotations import Query
-from earwitness.moments.encoders import Encoder
+from earwitness.moments.annotations import read_annotations
 from earwitness.moments.features import FeatureFolder
 from earwitness.optimizer import Optimizer
 from earwitness.runs import Run
-from tests.moments import AUDIO_WIDTH, TEXT_WIDTH, small_backbone
+from tests.moments import small_backbone, write_retrieval_data
 from trainers.moments import loop
-from trainers.moments.pipeline import make_task
+from trainers.moments.inputs import make_task
 from trainers.moments.settings import SfabdTraining, UvcomTraining
 from trainers.moments.worker import Worker
 
 
 @pytest.fixture
 def tasks(tmp_path, text_model):
-    rng, folder = np.random.default_rng(0), FeatureFolder.create(str(tmp_path / "f"), Encoder("clap", "a/b", None, 1.0))
-    queries = [
-        Query(n, f"sound {n}", str(n % 5), windows=((n, n + 4),), captions=(f"sound {n}", "noise")) for n in range(9)
-    ]
-    for query in queries:
-        folder.put_audio(query.recording, "", rng.normal(size=(20 + query.id % 5, AUDIO_WIDTH)), 20 + query.id % 5)
-        for text in query.captions:
-            folder.put_text(text, rng.normal(size=(3, TEXT_WIDTH)))
+    annotations, features = write_retrieval_data(tmp_path)
+    queries, folder = read_annotations(annotations), FeatureFolder.open(features)
     common = {"epochs": 3, "batch": 3, "optimizer": Optimizer(1e-3, clip_norm=0)}
     settings = [
         UvcomTraining(out=str(tmp_path / "uvcom"), uvcom=small_backbone("uvcom", None), **common),
@@ -69,7 +62,9 @@ def one_step_then_whole_runs(tasks, scratch, device):
 
 
 def test_two_workers_average_their_shards_count_each_query_once_and_survive_a_kill(cluster, tasks, tmp_path):
-    run_on_workers(partial(one_step_then_whole_runs, tasks, tmp_path), 2, Devices("cpu", 30), str(tmp_path))
+    run_on_workers(
+        partial(one_step_then_whole_runs, tasks, tmp_path), 2, Devices("cpu", 30), Run(str(tmp_path), tmp_path)
+    )
     for number, task in enumerate(tasks):
         gradients = []
         for rank in range(2):

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from earwitness import storage
 from earwitness.checkpoints import latest_checkpoint, read_metadata, save_checkpoint
-from earwitness.metrics import Metrics
+from earwitness.metrics import Listener, Metrics
 from earwitness.moments import retriever as stored
 from earwitness.moments.annotations import Query
 from earwitness.moments.batches import Batch
@@ -81,7 +81,8 @@ class Shards(Dataset[Batch]):
         return self.task.loader.batch(own, np.random.default_rng([settings.seed, step, self.rank]))
 
 
-def train_retriever(task: Task, device: str) -> None:
+def train_retriever(task: Task, device: str, watcher: Listener | None = None, until: int | None = None) -> None:
+    """With `until`, pause after that epoch. Rank 0 gives `watcher` each epoch's figures."""
     settings, out = task.settings, storage.absolute(task.settings.out)
     worker = Worker(task.new_retriever(), settings.optimizer, device)
     with tempfile.TemporaryDirectory() as scratch:
@@ -89,13 +90,14 @@ def train_retriever(task: Task, device: str) -> None:
         if checkpoint := latest_checkpoint(run):
             worker.restore(checkpoint)
             done = checkpoint.step
-        metrics = Metrics(run, done) if worker.rank == 0 else None
-        steps = range(done * task.steps_an_epoch + 1, settings.epochs * task.steps_an_epoch + 1)
+        metrics = Metrics(run, done, watcher) if worker.rank == 0 else None
+        last = min(until or settings.epochs, settings.epochs)
+        steps = range(done * task.steps_an_epoch + 1, last * task.steps_an_epoch + 1)
         batches = DataLoader(
             Shards(task, worker.rank, worker.ranks), None, sampler=steps, num_workers=2 * (device == "cuda")
         )
         numbered = zip(steps, batches, strict=True)
-        for epoch in (bar := tqdm(range(done + 1, settings.epochs + 1), "Training", unit="epoch", disable=not metrics)):
+        for epoch in (bar := tqdm(range(done + 1, last + 1), "Training", unit="epoch", disable=not metrics)):
             started, sums = time.perf_counter(), torch.zeros((), device=device)
             for _ in range(task.steps_an_epoch):
                 step, batch = next(numbered)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from earwitness.errors import UserError
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa.answering import Answering, answer
-from earwitness.qa.ensembles import branch_weights, by_fusion, by_vote, read_members
+from earwitness.qa.ensembles import Combining, branch_weights, combine, read_members
 from earwitness.qa.prompts import PromptSettings, letter_ids, make_prompt
 from earwitness.qa.scores import Scores, View, vote
 from earwitness.qa.views import keeps_order, view_orders
@@ -78,10 +78,11 @@ def test_fusion_is_the_papers_formula_with_one_branch_for_each_base_model(tmp_pa
             tmp_path / "other.jsonl", [{"id": "q", "choices": list("xyz"), "model": "qwen", "logprobs": [-3, -1, -9]}]
         ),
     ]
-    members = read_members(files, views=2)
+    members = read_members(files)
     assert branch_weights(members, 0.46) == {"moss": 1, "qwen": 0.46}
-    assert [by_fusion(members, branch_weights(members, weight))["q"] for weight in (0.49, 0.51)] == ["x", "y"]
-    assert by_vote(members) == {"q": "x"}
+    fused = (combine(members, Combining(scores=files, method="fuse", weight=w, views=2)) for w in (0.49, 0.51))
+    assert [answers["q"] for answers in fused] == ["x", "y"]
+    assert combine(members, Combining(scores=files, views=2)) == {"q": "x"}
 
 
 @pytest.mark.parametrize(

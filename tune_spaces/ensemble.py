@@ -1,0 +1,66 @@
+"""Tune fusion's lambda for dev accuracy, on stored scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from earwitness import storage
+from earwitness.errors import report_or_skip, require
+from earwitness.qa.ensembles import Combining, Member, branch_weights, combine, read_members
+from earwitness.qa.questions import Question, fingerprint, read_questions
+from earwitness.qa.submission import score
+from earwitness.runs import Record, Run
+from earwitness.settings import INPUT, OUTPUT
+from tune_spaces.outcome import OUTPUTS, conclude
+from tune_spaces.space import read_space, vary
+from tune_spaces.stored import StoredSweep, deal_folds, search_grid
+
+SPACE = {"weight": {"low": 0, "high": 2, "step": 0.02}}
+VARIED = ("method", "weight", "views")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(StoredSweep, Combining):
+    questions: str = field(metadata=INPUT)
+    """The questions that were scored, with their answers."""
+    method: Literal["vote", "fuse"] = "fuse"
+    """Count every view's answer, or add up each base model's mean log-probs."""
+    space: dict[str, Any] = field(default_factory=SPACE.copy)
+    """For weight, views or method, a list of values or {low, high, step}."""
+    out: str = field(default="runs/sweep_ensemble", metadata=OUTPUT)
+    """A folder or an fsspec URI. The same command on the same one resumes."""
+
+    def __post_init__(self) -> None:
+        StoredSweep.__post_init__(self)
+        Combining.__post_init__(self)
+
+
+def sweep(settings: Settings) -> Record:
+    space = read_space(settings.space, settings, VARIED)
+    questions, members = read_questions(settings.questions, need_answers=True), read_members(settings.files)
+    unscored = [
+        f"{question.place}: the scores lack {question.id}, or give it other choices. Give the file that was answered."
+        for question in questions
+        if question.id not in members[0] or set(members[0][question.id].choices) != set(question.choices)
+    ]
+    report_or_skip(settings.questions, unscored, questions, skip_bad=False)
+    require(
+        "weight" not in space or len(branch_weights(members, 1)) > 1,
+        "All these scores are of one base model, so no weight changes an answer. Add another model's.",
+    )
+    folds = deal_folds(questions, lambda question: question.clip.path, settings)
+    hashes = {"questions": fingerprint(questions), "scores": list(map(storage.digest, settings.files))}
+    with Run.open("sweep ensemble", settings, hashes, OUTPUTS) as run:
+        if run.summary:
+            return run.summary
+        objective = partial(measure, members, folds)
+        ledger, scores = search_grid(run, "ensemble", settings, space, objective, list(map(len, folds)))
+        best = vary(settings, ledger.best().point)
+        return conclude(run, ledger, "accuracy", {name: getattr(best, name) for name in VARIED}, scores)
+
+
+def measure(members: Sequence[Member], folds: Sequence[Sequence[Question]], settings: Settings) -> Record:
+    answers = combine(members, settings)
+    whole, *parts = (score(some, answers)["accuracy"] for some in ([q for fold in folds for q in fold], *folds))
+    return {"score": whole, "folds": parts}
