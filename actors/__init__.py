@@ -1,5 +1,6 @@
 """Everything that touches Ray, vLLM or DeepSpeed."""
 
+import gc
 import os
 
 QUIET = {
@@ -12,6 +13,7 @@ QUIET = {
 """Telemetry that is on by default. Every driver and every worker imports this package before it uses them."""
 
 os.environ.update(QUIET)
+gc.set_threshold(100_000)  # At the usual 700, collecting takes a fifth of the time that importing torch and PEFT does.
 # Under `uv run`, Ray would replay `uv run` in every worker. It reads this when it is imported.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 # Train's watcher for preemptions logs an error of its own at every start, and we resume from checkpoints anyway.

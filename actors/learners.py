@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import ray
 
 from actors.crew import Crew
 from actors.engines import publish
-from actors.learner import Learner
 from actors.pool import Pool
 from earwitness.adapters import Adapter, LoraSettings
 from earwitness.checkpoints import Checkpoint
@@ -22,18 +22,18 @@ class Learners:
     def __init__(
         self, model: Model, start: Adapter | LoraSettings, optimizer: Optimizer, seed: int, crew: Crew
     ) -> None:
-        builds = [partial(Learner, model, start, crew.plan, seed)] * len(crew.plan.learners)
+        builds = [partial(_build, model, start, crew.plan, seed)] * len(crew.plan.learners)
         self.pool = Pool("learner", builds, crew.reservation, crew.plan.learners)
         self.pool.start()
-        address = self.pool.ask(0, Learner.listen)
-        self.pool.fetch([self.pool.submit(n, Learner.join, n, len(self), address, optimizer) for n in range(len(self))])
+        address = self.pool.ask(0, "listen")
+        self.pool.fetch([self.pool.submit(n, "join", n, len(self), address, optimizer) for n in range(len(self))])
 
     def __len__(self) -> int:
         return len(self.pool)
 
     def update(self, shards: Sequence[Sequence[Example]], objective: Objective, rate: float) -> dict[str, float]:
         """Take one step, with a shard for each rank, and give its metrics."""
-        updates = [self.pool.submit(rank, Learner.update, shard, objective, rate) for rank, shard in enumerate(shards)]
+        updates = [self.pool.submit(rank, "update", shard, objective, rate) for rank, shard in enumerate(shards)]
         ranks = self.pool.fetch(updates)
         sums: Counter[str] = Counter()
         for own in ranks:
@@ -48,16 +48,22 @@ class Learners:
 
     def publish(self) -> AdapterVersion:
         """The present adapter. It goes from rank 0 to the engines, not through the driver."""
-        return publish(self.pool.submit(0, Learner.adapter))
+        return publish(self.pool.submit(0, "adapter"))
 
     def adapter(self) -> Adapter:
-        return self.pool.ask(0, Learner.adapter)
+        return self.pool.ask(0, "adapter")
 
     def gap(self, example: Example, adapter: Adapter) -> float:
-        return self.pool.ask(0, Learner.gap, example, adapter)
+        return self.pool.ask(0, "gap", example, adapter)
 
     def checkpoint(self, step: int) -> Checkpoint:
-        return self.pool.gather(Learner.checkpoint, step)[0]
+        return self.pool.gather("checkpoint", step)[0]
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.pool.gather(Learner.restore, ray.put(checkpoint))
+        self.pool.gather("restore", ray.put(checkpoint))
+
+
+def _build(*arguments: Any) -> Any:
+    from actors.learner import Learner
+
+    return Learner(*arguments)

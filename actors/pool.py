@@ -15,6 +15,8 @@ from actors.recovery import Lost
 from earwitness.errors import UserError
 
 Result = TypeVar("Result")
+Call = Callable[..., Any] | str
+"""A function of the object inside, or the name of its method, which spares the driver the object's imports."""
 BATCHES_AHEAD = 3
 LOOK_EVERY_SECONDS = 5
 
@@ -24,14 +26,14 @@ class Worker:
         self.name, self.build, self.threads = name, build, threads
         self.inside: Any = None
 
-    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+    def call(self, function: Call, *args: Any) -> Any:
         # Built here and not in __init__, where Ray would report any error as the actor's death.
         if self.inside is None:
             import torch
 
             torch.set_num_threads(min(self.threads, os.cpu_count() or 1))
             self.inside = self.build()
-        return function(self.inside, *args)
+        return getattr(self.inside, function)(*args) if isinstance(function, str) else function(self.inside, *args)
 
     def __repr__(self) -> str:
         return self.name
@@ -63,10 +65,11 @@ class Pool:
     def __len__(self) -> int:
         return len(self.workers)
 
-    def submit(self, rank: int, function: Callable[..., Any], *args: Any) -> ray.ObjectRef:
-        return self.workers[rank].call.options(name=f"{self.role}.{function.__name__}").remote(function, *args)
+    def submit(self, rank: int, function: Call, *args: Any) -> ray.ObjectRef:
+        name = function if isinstance(function, str) else function.__name__
+        return self.workers[rank].call.options(name=f"{self.role}.{name}").remote(function, *args)
 
-    def everywhere(self, function: Callable[..., Any], *args: Any) -> list[ray.ObjectRef]:
+    def everywhere(self, function: Call, *args: Any) -> list[ray.ObjectRef]:
         return [self.submit(rank, function, *args) for rank in range(len(self))]
 
     def fetch(self, references: Any) -> Any:
@@ -87,10 +90,10 @@ class Pool:
                     raise Lost("A node was lost, and no other has room for its actors.") from None
         raise Lost(f"One {self.role} gave no answer in {minutes:g} minutes, the limit in --compute.stall_minutes.")
 
-    def gather(self, function: Callable[..., Result], *args: Any) -> list[Result]:
+    def gather(self, function: Call, *args: Any) -> list[Any]:
         return self.fetch(self.everywhere(function, *args))
 
-    def ask(self, rank: int, function: Callable[..., Result], *args: Any) -> Result:
+    def ask(self, rank: int, function: Call, *args: Any) -> Any:
         return self.fetch(self.submit(rank, function, *args))
 
     def start(self) -> list[ray.ObjectRef]:

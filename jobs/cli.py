@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import jsonargparse
 
+import actors  # noqa: F401  It turns telemetry off.
 from earwitness.errors import UserError
 from earwitness.qa.verdict import Verdict
 from jobs.paths import anchor_paths

@@ -10,7 +10,7 @@ from earwitness.models.family import open_model
 from tests.helpers import MODEL, TINY, write_tiny_questions
 from tests.moments import write_text_model
 
-os.environ.update(LOOPBACK)
+os.environ.update(LOOPBACK, OMP_WAIT_POLICY="PASSIVE")  # Spinning threads of idle actors would starve the busy ones.
 os.environ.pop("RAY_ADDRESS", None)
 
 settings.register_profile(

@@ -21,7 +21,7 @@ from tests.processes import Job, guarded
 
 TITLES = {"engine": "ray::engine", "learner": "ray::learner", "worker": "ray::raytrainworker"}
 MOMENTS = ("starting", "training", "saving")
-STEPS_A_FAULT = 12
+STEPS_A_FAULT = 10
 
 
 def gdpo_flags(folder, steps, learners):
@@ -102,6 +102,8 @@ def strike(job, out, victim, moment, rng):
     for process in set(frozen) - {target}:
         process.resume()
     if victim == "driver":
+        for agent in [*job.titled("ray::dashboardagent"), *job.titled("ray::runtimeenvagent")]:
+            agent.kill()  # These two would try for a minute to tell their dead cluster that it has died.
         job.ends_with(-signal.SIGKILL)
     return victim == "driver"
 

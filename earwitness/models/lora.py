@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import peft
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +15,8 @@ class Lora:
     """Adapts `network` in place. The new parameters are float32 whatever the base is."""
 
     def __init__(self, network: Network, start: Adapter | LoraSettings) -> None:
+        import peft  # It takes seconds, which an engine with no adapter is spared.
+
         self.alpha, self.rank = start.alpha, start.rank
         targets = start.modules if isinstance(start, Adapter) else list(start.targets)
         config = peft.LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets)

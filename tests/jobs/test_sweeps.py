@@ -32,7 +32,9 @@ def only_free(cpus):
 
 
 def living_actors():
-    return set(ray._private.state.actors(actor_state_name="ALIVE"))
+    """Ray keeps one coordinator for the life of a cluster."""
+    actors = ray._private.state.actors(actor_state_name="ALIVE")
+    return {key for key, actor in actors.items() if "AutoscalingCoordinator" not in actor["ActorClassName"]}
 
 
 def run_sweep(name, flags, out):

@@ -1,13 +1,16 @@
 """MOSS-Audio: a Whisper-like encoder that feeds Qwen3's input and, through DeepStack, its first layers."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 from transformers import AutoConfig, PreTrainedConfig, Qwen3Config
 
 from earwitness.models.family import Family, Model
-from earwitness.models.network import Network
 from earwitness.models.sources import read_json
+
+if TYPE_CHECKING:
+    import torch
+
+    from earwitness.models.network import Network
 
 HOP = 160
 PUBLISHED_IDS = {"audio_start_id": 151669, "audio_token_id": 151654, "audio_end_id": 151670}
@@ -57,7 +60,7 @@ class MossAudio(Family):
             ids += [DIGIT_ZERO + int(digit) for digit in str(marker * SECONDS_PER_MARKER)]
         return ids + [self.audio_id] * rest
 
-    def load(self, device: torch.device, dtype: torch.dtype) -> Network:
+    def load(self, device: "torch.device", dtype: "torch.dtype") -> "Network":
         from earwitness.models.families.moss_audio.network import MossNetwork
 
         return MossNetwork.load(self.model.source.folder(weights=True), self.audio_id, device, dtype)
