@@ -35,8 +35,7 @@ class Learner:
         self.reference = partial(self.lora.swapped, self.lora.tensors(self.lora.export()))
         checkpointing = plan.compute.gradient_checkpointing
         if plan.device == "cuda" if checkpointing is None else checkpointing:
-            self.network.decoder.activation_checkpointing_enable()
-            self.network.decoder.train()  # Checkpointing needs this mode. Our attention has no dropout.
+            self.network.recompute_activations()
 
     def listen(self) -> tuple[str, int]:
         self.meeting = Meeting()

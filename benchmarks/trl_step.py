@@ -35,17 +35,15 @@ def main(work: dict[str, Any]) -> None:
     backend = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, words[0]))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=words[-1], pad_token=words[-2])
-    prompts = [
-        " ".join(random.choices(words[:-2], k=work["prompt_tokens"])) for _ in range(work["groups"] * work["steps"])
-    ]
+    prompts = [" ".join(random.choices(words[:-2], k=work["prompt_tokens"])) for _ in work["prompts"]]
     assert len(tokenizer(prompts[0]).input_ids) == work["prompt_tokens"]
     settings = GRPOConfig(
         output_dir=work["out"],
-        max_steps=work["steps"],
+        max_steps=work["steps"] + 1,
         num_generations=work["completions"],
         max_completion_length=work["tokens"],
-        per_device_train_batch_size=work["micro_batch"],
-        gradient_accumulation_steps=work["groups"] * work["completions"] // work["micro_batch"],
+        per_device_train_batch_size=work["peer_micro_batch"],
+        gradient_accumulation_steps=work["groups"] * work["completions"] // work["peer_micro_batch"],
         multi_objective_aggregation="normalize_then_sum",
         loss_type="grpo",
         top_k=50,
@@ -53,7 +51,7 @@ def main(work: dict[str, Any]) -> None:
         use_cpu=True,
         # Both are on by default, and both slow a CPU.
         bf16=False,
-        gradient_checkpointing=False,
+        gradient_checkpointing=work["checkpointing"],
         save_strategy="no",
         report_to="none",
     )
@@ -67,7 +65,7 @@ def main(work: dict[str, Any]) -> None:
         peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"),
         callbacks=[stopwatch],
     ).train()
-    Path(work["out"], "trl.json").write_text(json.dumps(stopwatch.seconds))
+    Path(work["out"], "peer.json").write_text(json.dumps(stopwatch.seconds))
 
 
 if __name__ == "__main__":

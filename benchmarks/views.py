@@ -3,16 +3,14 @@
 python benchmarks/views.py
 """
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import soundfile
-from gdpo_step import write_model
+from timing import ratio, spread
+from workloads import write_moss, write_noise
 
-from earwitness.audio import SAMPLE_RATE, Clip
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa.answering import Answering, answer
@@ -35,10 +33,10 @@ def timed(engine: TransformersEngine, question: Question, views: int) -> tuple[f
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        path = f"{scratch}/clip.flac"
-        soundfile.write(path, np.random.default_rng(0).uniform(-0.3, 0.3, SECONDS * SAMPLE_RATE), SAMPLE_RATE)
-        question = Question("q", Clip.probe(path), TEXT, CHOICES)
-        write_model(Path(scratch, "model"), render(question))
+        question = Question(
+            "q", write_noise(Path(scratch, "clip.flac"), SECONDS, np.random.default_rng(0)), TEXT, CHOICES
+        )
+        write_moss(Path(scratch, "model"), render(question))
         engine, orders = TransformersEngine(open_model(f"{scratch}/model")), view_orders(question, VIEWS)
         together, apart = [], []
         for _ in range(ROUNDS + 1):
@@ -48,11 +46,8 @@ def main() -> None:
             apart.append(sum(seconds for seconds, _ in passes))
     pairs = zip(shared.views, passes, strict=True)
     gap = max(np.abs(np.take(view.logprobs, view.order) - alone.logprobs).max() for view, (_, alone) in pairs)
-    for name, times in {"together": together[1:], "apart": apart[1:]}.items():
-        print(f"{name:<10}{statistics.median(times):6.2f} s ({min(times):.2f} to {max(times):.2f})")
-    print(
-        f"Share     {statistics.median(together[1:]) / statistics.median(apart[1:]):6.2f}; scores differ by {gap:.0e}"
-    )
+    print(f"Together {spread(together[1:])}, apart {spread(apart[1:])}: {ratio(apart[1:], together[1:])}")
+    print(f"The scores differ by {gap:.0e}")
 
 
 if __name__ == "__main__":

@@ -6,19 +6,21 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-import soundfile
-import soxr
 
 from earwitness import storage
 from earwitness.errors import UserError, require
 
+if TYPE_CHECKING:  # A learner's arithmetic needs clips, and must run with torch, transformers and PEFT alone.
+    import soundfile
+
 SAMPLE_RATE = 16_000
 SHORTEST = SAMPLE_RATE // 10
 """Shorter clips are padded with silence to this many samples, which every encoder turns into a token."""
-BLOCK_FRAMES = 1 << 20
+BLOCK_SAMPLES = 1 << 21
+LONGEST_HOURS, LOWEST_RATE = 100, 1000
 
 Source = str | BinaryIO
 """A path, a URI, or an open file with a `name`."""
@@ -63,7 +65,6 @@ class Clip:
 def measure(source: Source) -> tuple[int, int]:
     """Frames and rate. This reads the file's end, where a broken download shows, without decoding the rest."""
     with _open(source) as sound:
-        require(sound.frames, f"{_name(source)} holds no audio. Replace the file.")
         sound.seek(sound.frames - 1)
         # An MP3's length can be an estimate.
         require(sound.format == "MP3" or len(sound.read(1)), f"{_name(source)} is cut short. Replace the file.")
@@ -72,15 +73,16 @@ def measure(source: Source) -> tuple[int, int]:
 
 def stream(source: Source, rate: int, start: float = 0, seconds: float = math.inf) -> Iterator[np.ndarray]:
     """Blocks of a file, so that memory does not grow with its length."""
+    import soxr
+
     with _open(source) as sound:
-        require(sound.frames, f"{_name(source)} holds no audio. Replace the file.")
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
         first = min(round(start * sound.samplerate), sound.frames - 1)
         left = math.ceil(min(sound.frames - first, seconds * sound.samplerate))
         if first:
             sound.seek(first)
         while left:
-            block = sound.read(min(left, BLOCK_FRAMES), dtype="float32", always_2d=True).mean(axis=1)
+            block = sound.read(min(left, BLOCK_SAMPLES // sound.channels), dtype="float32", always_2d=True).mean(axis=1)
             require(np.isfinite(block).all(), f"{_name(source)} holds samples that are not numbers. Export it again.")
             left = left - len(block) if len(block) else 0
             yield resampler.resample_chunk(block, last=not left) if resampler else block
@@ -91,6 +93,8 @@ def excerpt(source: Source, rate: int, start: float = 0, seconds: float = math.i
 
 
 def encode(waveform: np.ndarray, rate: int, kind: str) -> bytes:
+    import soundfile
+
     file = io.BytesIO()
     soundfile.write(file, waveform.clip(-1, 1), rate, format=kind)
     return file.getvalue()
@@ -101,7 +105,9 @@ def _name(source: Source) -> str:
 
 
 @contextmanager
-def _open(source: Source) -> Iterator[soundfile.SoundFile]:
+def _open(source: Source) -> Iterator["soundfile.SoundFile"]:
+    import soundfile
+
     try:
         with ExitStack() as stack:
             file = source
@@ -110,7 +116,14 @@ def _open(source: Source) -> Iterator[soundfile.SoundFile]:
                 opened = stack.enter_context(system.open(path))
                 # libsndfile reads a descriptor itself, but a remote file only through Python callbacks.
                 file = opened if storage.is_remote(source) else opened.fileno()
-            yield stack.enter_context(soundfile.SoundFile(file, closefd=False))
+            sound = stack.enter_context(soundfile.SoundFile(file, closefd=False))
+            require(sound.frames, f"{_name(source)} holds no audio. Replace the file.")
+            require(
+                sound.samplerate >= LOWEST_RATE and sound.frames <= LONGEST_HOURS * 3600 * sound.samplerate,
+                f"{_name(source)} lasts {sound.frames / sound.samplerate / 3600:.3g} hours at {sound.samplerate} Hz. "
+                f"Give at most {LONGEST_HOURS} hours, at {LOWEST_RATE} Hz or more.",
+            )
+            yield sound
     except OSError as error:
         raise UserError(f"cannot open {_name(source)}: {error.strerror or 'not found'}. Fix the path.") from error
     except soundfile.LibsndfileError as error:

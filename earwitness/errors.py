@@ -32,7 +32,7 @@ def describe_problems(source: str, problems: Sequence[str]) -> str:
     return "\n  ".join(lines)
 
 
-def report_or_skip(source: str, problems: Sequence[str], sound: Rows, skip_bad: bool) -> Rows:
+def report_or_skip(source: str, problems: Sequence[str], sound: Rows, skip_bad: bool = False) -> Rows:
     """Raise with all the problems or, with `skip_bad`, list them and give the rows that had none."""
     if problems and not (skip_bad and sound):
         raise UserError(describe_problems(source, problems))

@@ -51,6 +51,13 @@ def exists(location: str) -> bool:
         return system.exists(path)
 
 
+def size(location: str) -> int:
+    """0 for what is no file, so that reading it gives the error."""
+    system, path = locate(location)
+    with _reaching(location):
+        return (system.size(path) or 0) if system.isfile(path) else 0
+
+
 def names_in(folder: str) -> list[str]:
     system, path = locate(folder)
     with _reaching(folder):

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
@@ -14,7 +15,7 @@ from typing import Any
 from earwitness import storage
 from earwitness.errors import UserError, require
 
-LARGEST_BYTES = 4 << 30
+LARGEST_BYTES, MOST_ROWS = 4 << 30, 5_000_000
 HEADER_WITHIN_ROWS = 20
 KEY = "key"
 """The column that gets a row's key, where a file is one object of rows."""
@@ -49,11 +50,7 @@ def read_table(location: str, key_columns: Sequence[str]) -> list[Row]:
         suffix in _READERS,
         f"Cannot tell the format of {location}. Give a file whose name ends in {', '.join(_READERS)}.",
     )
-    system, path = storage.locate(location)
-    require(
-        not system.isfile(path) or system.size(path) <= LARGEST_BYTES,
-        f"{location} is over {LARGEST_BYTES >> 30} GB. Split it, or keep the audio in files of its own.",
-    )
+    _check_size(location, suffix)
     content = storage.read_bytes(location)
     try:
         rows = [_row(place, record) for place, record in _READERS[suffix](content, key_columns)]
@@ -80,6 +77,28 @@ def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
 
 
 Records = Iterator[tuple[str, Any]]
+
+
+def _check_size(location: str, suffix: str) -> None:
+    """Rows are counted before the file is held in memory: a CSV file's lines, or a JSON file's objects."""
+    size, rows = storage.size(location), 0
+    system, path = storage.locate(location)
+    if suffix == ".parquet" and size:
+        import pyarrow.parquet
+
+        with system.open(path) as file, suppress(pyarrow.ArrowException):  # Reading it will say what is wrong.
+            metadata = pyarrow.parquet.read_metadata(file)
+            unpacked = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
+            size, rows = max(size, unpacked), metadata.num_rows
+    elif MOST_ROWS < size <= LARGEST_BYTES:
+        with system.open(path) as file:
+            while rows <= MOST_ROWS and (block := file.read(1 << 24)):
+                rows += block.count(b"{" if _READERS[suffix] is _json else b"\n")
+    require(
+        size <= LARGEST_BYTES,
+        f"{location} holds over {LARGEST_BYTES >> 30} GB. Split it, or keep the audio in files of its own.",
+    )
+    require(rows <= MOST_ROWS, f"{location} has over {MOST_ROWS:,} rows. Split it.")
 
 
 def _row(place: str, record: Any) -> Row:

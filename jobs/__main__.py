@@ -7,7 +7,7 @@ import sys
 import jobs
 from jobs.cli import launch
 
-_PLUMBING = {"__main__", "cli", "paths"}
+_PLUMBING = {"__main__", "cli", "config_files", "paths"}
 
 
 def main() -> None:

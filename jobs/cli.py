@@ -8,7 +8,6 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
 import jsonargparse
@@ -16,10 +15,10 @@ import jsonargparse
 import actors  # noqa: F401  It turns telemetry off.
 from earwitness.errors import UserError
 from earwitness.qa.verdict import Verdict
+from jobs.config_files import CONFIGS, group_of, read_config
 from jobs.paths import anchor_paths
 
 Settings = TypeVar("Settings")
-CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 
 
 def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
@@ -64,7 +63,7 @@ def print_summary(summary: dict[str, Any]) -> None:
 
 def _build(kind: Any, value: Any) -> Any:
     """jsonargparse could do this, but would bury a settings class's own message in its errors."""
-    group: Any = next(filter(dataclasses.is_dataclass, [kind, *get_args(kind)]), None)
+    group = group_of(kind)
     if group is None or value is None:
         return value
     return group(**{f.name: _build(f.type, value[f.name]) for f in dataclasses.fields(group) if f.name in value})
@@ -81,7 +80,7 @@ def _spelled_out(kind: Any, arguments: Sequence[str]) -> list[str]:
     types, spelled = dict(_types_by_flag(kind, "--")), flags[0]
     for name, *values in flags[1:]:
         if name == "--config":
-            values = [_config_path(value) for value in values]
+            values = [read_config(kind, value) for value in values]
         elif types.get(name) is bool and not values:
             values = ["true"]
         elif (items := _item_type(types.get(name))) and values and not re.fullmatch(r"\[.*\]|null", values[0]):
@@ -101,8 +100,3 @@ def _types_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _types_by_flag(field.type, f"{prefix}{field.name}.")
         else:
             yield prefix + field.name, field.type
-
-
-def _config_path(name: str) -> str:
-    ours = CONFIGS / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
-    return str(ours) if ours.is_file() and not Path(name).is_file() else name

@@ -30,6 +30,7 @@ def _anchored(settings: Any, here: str, lasting: str) -> Any:
             f"{name} holds a password or a token, which logs and the stored config would show. "
             "Give credentials in the environment instead, such as AWS_SECRET_ACCESS_KEY or FSSPEC_<PROTOCOL>_PASSWORD.",
         )
+        name = name.replace("\\", "/")
         if use.get("input"):
             name = next(filter(os.path.exists, [storage.join(here, name), storage.join(lasting, name)]), name)
         return storage.join(lasting, name) if use.get("output") else name

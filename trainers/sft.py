@@ -3,7 +3,7 @@
 import logging
 import re
 
-from earwitness.errors import UserError, describe_problems, require
+from earwitness.errors import report_or_skip, require
 from earwitness.models.family import Family
 from earwitness.qa.examples import Example, Objective, Target
 from earwitness.qa.prompts import EMPTY_THOUGHT, letter_ids, make_prompt
@@ -40,8 +40,7 @@ def check_reasoning(inputs: Inputs, settings: SftSettings) -> None:
         for question, length in lengths
         if length > settings.sampling.max_tokens
     ]
-    if problems:
-        raise UserError(describe_problems(str(settings.train), problems))
+    report_or_skip(str(settings.train), problems, written)
 
 
 def _thought(family: Family, reasoning: str) -> list[int]:

@@ -44,7 +44,7 @@ def sweep(settings: Settings) -> Record:
         for question in questions
         if question.id not in members[0] or set(members[0][question.id].choices) != set(question.choices)
     ]
-    report_or_skip(settings.questions, unscored, questions, skip_bad=False)
+    report_or_skip(settings.questions, unscored, questions)
     require(
         "weight" not in space or len(branch_weights(members, 1)) > 1,
         "All these scores are of one base model, so no weight changes an answer. Add another model's.",

@@ -18,7 +18,7 @@ class ClapEmbedder:
         self.model = ClapModel.from_pretrained(model, dtype=torch.float32).to(device)
         self.extractor, self.tokenizer = (
             ClapFeatureExtractor.from_pretrained(model),
-            AutoTokenizer.from_pretrained(model),
+            AutoTokenizer.from_pretrained(model, trust_remote_code=False),
         )
 
     @torch.inference_mode()

@@ -23,7 +23,7 @@ class TransformersEngine:
     def sample(
         self, prompts: Sequence[Prompt], sampling: Sampling, version: AdapterVersion | None = None
     ) -> list[list[Completion]]:
-        self._use(version)
+        self.use(version)
         longest = max((len(prompt.ids) for prompt in prompts), default=0)
         at_once = max(1, CACHED_TOKENS // (longest + sampling.completions * sampling.max_tokens))
         groups = []
@@ -37,7 +37,7 @@ class TransformersEngine:
     ) -> list[NextToken]:
         if not prompts:
             return []
-        self._use(version)
+        self.use(version)
         scored: list[NextToken] = []
         with torch.inference_mode():
             for hidden in prefill(self.network, prompts).split(256):
@@ -45,7 +45,7 @@ class TransformersEngine:
                 scored += map(NextToken, logprobs[:, list(tokens)].cpu().numpy(), logprobs.argmax(dim=-1).tolist())
         return scored
 
-    def _use(self, version: AdapterVersion | None) -> None:
+    def use(self, version: AdapterVersion | None) -> None:
         if self._loaded == (version.name if version else None):
             return
         adapter = version.fetch() if version else None

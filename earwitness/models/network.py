@@ -1,14 +1,14 @@
 """The weights of an audio-language model: an audio encoder, a transformers decoder and a head."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from cachetools import LRUCache
 from torch import Tensor, nn
 
 from earwitness.audio import Clip
@@ -33,7 +33,12 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
         decoder.config._attn_implementation = attention.NAME
-        self.heard: LRUCache[Clip, Tensor] = LRUCache(CACHED_AUDIO_BYTES, lambda rows: rows.nbytes)
+
+    @cached_property
+    def heard(self) -> MutableMapping[Clip, Tensor]:
+        from cachetools import LRUCache
+
+        return LRUCache(CACHED_AUDIO_BYTES, lambda rows: rows.nbytes)
 
     @abstractmethod
     def encode(self, waveform: np.ndarray) -> Tensor:
@@ -42,6 +47,10 @@ class Network(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.head.weight.device
+
+    def recompute_activations(self) -> None:
+        self.decoder.activation_checkpointing_enable()
+        self.decoder.train()  # Checkpointing needs this mode. Our attention has no dropout.
 
     @torch.no_grad()
     def batch(self, prompts: Sequence[Prompt]) -> Batch:

@@ -34,7 +34,9 @@ class Omni(Family):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.thinker_config = transformers.AutoConfig.from_pretrained(self.folder).thinker_config
+        self.thinker_config = transformers.AutoConfig.from_pretrained(
+            self.folder, trust_remote_code=False
+        ).thinker_config
         self.context_tokens = self.thinker_config.text_config.max_position_embeddings
         self.extractor = transformers.WhisperFeatureExtractor.from_pretrained(self.folder)
 

@@ -13,6 +13,7 @@ from earwitness.errors import UserError, report_or_skip, require
 from earwitness.tables import KEY, Number, Row, as_text, json_lines, read_table
 
 Window = tuple[float, float]
+MOST_WINDOWS = 1000
 
 _ID = ("qid", "query_id", "hitid")
 _TEXT = ("query", "description", "sentence", "caption")
@@ -46,6 +47,7 @@ def read_annotations(location: str, need_windows: bool = False, skip_bad: bool =
                     same = (earlier.recording, earlier.text) == (query.recording, query.text)
                     require(one_window and same, f"the id {query.id} is also on {earlier.place}. Change one.")
                     query = replace(earlier, windows=earlier.windows + query.windows)
+                require(len(query.windows) <= MOST_WINDOWS, f"the query has over {MOST_WINDOWS} windows. Split it.")
                 queries[key] = query
         except UserError as error:
             problems.append(f"{row.place}: {error}")

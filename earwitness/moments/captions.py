@@ -26,7 +26,7 @@ def read_captions(location: str) -> dict[str, tuple[str, ...]]:
             captions[name] = captions.get(name, ()) + own
         else:
             problems.append(f"{row.place}: there is no file_name, or no caption_1. Fill them in.")
-    return report_or_skip(location, problems, captions, skip_bad=False)
+    return report_or_skip(location, problems, captions)
 
 
 def with_captions(queries: Sequence[Query], location: str) -> list[Query]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from earwitness.audio import measure
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query, by_recording
 from earwitness.moments.dataset import survey
@@ -52,10 +51,10 @@ class Lookup:
         problems = []
         for first, *_ in groups:
             try:
-                measure(self.audio.find(first.recording).source())
+                self.audio.find(first.recording).check()
             except UserError as error:
                 problems.append(f"{first.place}: {error}")
-        report_or_skip(source, problems, queries, skip_bad=False)
+        report_or_skip(source, problems, queries)
         finder = Finder(self.model)
         found: dict[str, Prediction] = {}
         for own in tqdm(groups, "Searching", unit="recording", delay=2):

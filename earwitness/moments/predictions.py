@@ -46,7 +46,7 @@ def read_predictions(location: str, queries: Sequence[Query], lenient: bool = Fa
         problems += [
             f"the query {key} has no prediction. Add one, or set --lenient." for key in known if key not in found
         ]
-    return report_or_skip(location, problems, found, skip_bad=False)
+    return report_or_skip(location, problems, found)
 
 
 def prediction_lines(queries: Iterable[Query], predictions: Mapping[str, Prediction], scores: bool = True) -> bytes:
@@ -96,5 +96,5 @@ def read_unrefined(location: str, queries: Sequence[Query]) -> dict[str, Predict
     problems = problems or [
         f"the query {key} has no prediction. Give the annotations that it was made for." for key in absent
     ]
-    report_or_skip(location, problems, found, skip_bad=False)
+    report_or_skip(location, problems, found)
     return {str(query.id): found[str(query.id)] for query in queries}

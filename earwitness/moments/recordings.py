@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from earwitness import storage
-from earwitness.audio import Source, stream
+from earwitness.audio import Source, measure, stream
 from earwitness.errors import UserError, require
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff", ".m4a")
@@ -34,6 +34,10 @@ class Recording:
         file: Any = io.BytesIO(system.cat_file(path, self.offset, self.offset + self.size))
         file.name = f"{self.member} in {self.path}"
         return file
+
+    def check(self) -> float | None:
+        """Its seconds, or None in a shard, where opening each member would read the whole shard twice."""
+        return None if self.member else float(np.divide(*measure(self.path)))
 
     def blocks(self, rate: int) -> Iterator[np.ndarray]:
         return stream(self.source(), rate)

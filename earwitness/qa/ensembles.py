@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from earwitness import storage
-from earwitness.errors import UserError, describe_problems, require
+from earwitness.errors import UserError, describe_problems, report_or_skip, require
 from earwitness.qa.scores import FORMAT, SCORES, Scores, View, mean_logprobs, vote
 from earwitness.settings import INPUT
 from earwitness.tables import Row, as_text, read_table
@@ -101,9 +101,7 @@ def _read(location: str) -> Member:
                 f"{row.place}: a row needs `id`, `model`, `choices`, and finite `logprobs` for each choice. "
                 "Give a scores.jsonl from adqa_answer."
             )
-    if problems:
-        raise UserError(describe_problems(location, problems))
-    return member
+    return report_or_skip(location, problems, member)
 
 
 def _scores(row: Row) -> Scores:

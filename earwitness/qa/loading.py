@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from earwitness import storage
 from earwitness.audio import Clip
-from earwitness.errors import UserError, describe_problems, report_or_skip
+from earwitness.errors import UserError, report_or_skip
 from earwitness.qa.prompts import PromptSettings, make_prompt, render
 from earwitness.qa.questions import Question, parse_questions
 
@@ -50,8 +50,8 @@ def load_questions(
 def check_lengths(location: str, questions: Sequence[Question], family: "Family", settings: PromptSettings) -> None:
     """For questions that have grown since they were loaded."""
     excesses = ((question, _too_long(question, family, settings)) for question in questions)
-    if problems := [f"{question.place}: with its evidence, {excess}" for question, excess in excesses if excess]:
-        raise UserError(describe_problems(location, problems))
+    problems = [f"{question.place}: with its evidence, {excess}" for question, excess in excesses if excess]
+    report_or_skip(location, problems, questions)
 
 
 def _measure_clips(paths: Sequence[str]) -> dict[str, Clip | UserError]:

@@ -12,11 +12,12 @@ from typing import Any
 
 from earwitness import storage
 from earwitness.audio import Clip
-from earwitness.errors import UserError, describe_problems, require
+from earwitness.errors import UserError, report_or_skip, require
 from earwitness.qa.gold import find_gold
 from earwitness.tables import Row, as_text, json_lines, read_table
 
 LETTERS = string.ascii_uppercase
+MOST_CHARACTERS = 1_000_000
 
 _ID = ("id", "question_id")
 _AUDIO = ("audio_path", "audio_id", "audio")
@@ -64,9 +65,7 @@ class Question:
 def read_questions(location: str, audio_root: str | None = None, need_answers: bool = False) -> list[Question]:
     """Read a file whose rows are all sound, without opening its audio."""
     questions, problems = parse_questions(location, audio_root, need_answers)
-    if problems:
-        raise UserError(describe_problems(location, problems))
-    return questions
+    return report_or_skip(location, problems, questions)
 
 
 def parse_questions(location: str, audio_root: str | None, need_answers: bool) -> tuple[list[Question], list[str]]:
@@ -135,6 +134,10 @@ def _question(row: Row, root: str) -> Question:
     require(2 <= len(choices) <= len(LETTERS), f"there are {len(choices)} choices. Give 2 to {len(LETTERS)}.")
     source, kind, reasoning, group = (as_text(row.get(names)) for names in _OPTIONAL.values())
     identifier, text = as_text(row.get(_ID)).strip(), as_text(row.get(_TEXT)).replace("\r\n", "\n").strip()
+    require(
+        len(text) + sum(map(len, choices)) <= MOST_CHARACTERS,
+        f"the question and its choices have over {MOST_CHARACTERS:,} characters. Shorten them.",
+    )
     clip = Clip(_audio_path(row.get(_AUDIO), root), samples=0)
     return Question(identifier, clip, text, choices, frozenset(), source, kind, reasoning, group, place=row.place)
 

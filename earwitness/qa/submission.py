@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from earwitness.errors import UserError, describe_problems, require
+from earwitness.errors import report_or_skip, require
 from earwitness.qa.gold import matching
 from earwitness.qa.questions import Question
 from earwitness.tables import as_text, read_table
@@ -34,9 +34,7 @@ def read_answers(location: str, questions: Sequence[Question]) -> dict[str, str]
         elif identifier in answers:
             problems.append(f"{row.place}: the id {identifier} is answered twice. Keep one.")
         answers[identifier] = as_text(row.get(["answer"]))
-    if problems:
-        raise UserError(describe_problems(location, problems))
-    return answers
+    return report_or_skip(location, problems, answers)
 
 
 def is_right(question: Question, answer: str | None) -> bool:

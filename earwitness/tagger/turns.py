@@ -9,6 +9,7 @@ import torch
 
 from earwitness.audio import SAMPLE_RATE
 from earwitness.tagger.catalog import Finding
+from earwitness.tagger.vetting import vetted_pyannote
 
 
 class Turns:
@@ -18,10 +19,7 @@ class Turns:
         with warnings.catch_warnings(action="ignore"):
             from pyannote.audio import Pipeline
 
-        pipeline = Pipeline.from_pretrained(model)
-        if pipeline is None:
-            raise OSError("the hub did not give it")
-        self.pipeline = pipeline.to(torch.device(device))
+        self.pipeline = Pipeline.from_pretrained(vetted_pyannote(model)).to(torch.device(device))
 
     def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]:
         return [{"turns": self._turns(waveform)} for waveform in waveforms]

@@ -8,6 +8,7 @@ from speechbrain.inference.classifiers import EncoderClassifier
 
 from earwitness.tagger.catalog import Finding
 from earwitness.tagger.pauses import Span, excerpt, sounding
+from earwitness.tagger.vetting import vetted_speechbrain
 
 SHORTEST_PAUSE, SHORTEST_SEGMENT, MOST_SEGMENTS = 0.5, 0.4, 8
 
@@ -15,7 +16,7 @@ SHORTEST_PAUSE, SHORTEST_SEGMENT, MOST_SEGMENTS = 0.5, 0.4, 8
 class Voices:
     def __init__(self, model: str, device: str) -> None:
         self.encoder = EncoderClassifier.from_hparams(
-            model, run_opts={"device": "cuda:0" if device == "cuda" else device}
+            str(vetted_speechbrain(model)), run_opts={"device": "cuda:0" if device == "cuda" else device}
         )
 
     def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]:

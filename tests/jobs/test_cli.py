@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from earwitness import storage
 from earwitness.errors import UserError
 from jobs.cli import parse
 from tests.helpers import ROOT
@@ -75,3 +76,36 @@ def test_a_secret_in_a_uri_is_refused_and_not_shown(out):
 def test_a_port_or_an_account_is_no_secret():
     for out in ("http://127.0.0.1:9000/run", "abfs://runs@account.example/a", "hf://datasets/a/b@main/run"):
         assert parse(GdpoSettings, ["--out", out], None).out == out
+
+
+TYPED = {
+    "windows": "\ufeff# My run\r\n\r\nsteps: 7\r\nout: runs\\mine\r\noptimizer:\r\n  learning_rate: 1e-4\r\n",
+    "case": "Steps: 7\nOUT: runs/mine\nOptimizer: {Learning Rate: 0.0001}\n",
+    "dashes": "---\nsteps: '7'\nout: ./runs/mine/\noptimizer.learning-rate: 1.0E-4\n",
+    "json": '{"steps": 7, "out": "runs/mine", "optimizer": {"learning_rate": 1e-4}}',
+}
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_a_config_as_people_type_it_gives_the_same_settings_from_a_file_or_a_uri(tmp_path, name):
+    clean = parse(GdpoSettings, ["--steps=7", "--out=runs/mine", "--optimizer.learning_rate=0.0001"], None)
+    for location in (f"{tmp_path}/config.yaml", "memory://configs/config.yaml"):
+        storage.write_bytes(location, TYPED[name].encode())
+        assert parse(GdpoSettings, ["--config", location], None) == clean
+
+
+def test_no_config_runs_code(tmp_path):
+    (tmp_path / "config.yaml").write_text(f"seed: !!python/object/apply:os.mkdir [{tmp_path}/ran]")
+    with pytest.raises(UserError, match=r"config\.yaml is not plain YAML.*line 1"):
+        parse(GdpoSettings, ["--config", str(tmp_path / "config.yaml")], None)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_scoring_and_searching_import_no_training_library():
+    light = (
+        "jobs.adqa_score, jobs.moments_score, jobs.moments_find, earwitness.moments.lookup, earwitness.report.moments"
+    )
+    script = f"import sys, {light}, earwitness.moments.sfabd.model, earwitness.moments.uvcom.model; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert "torch" in modules
+    assert not {"deepspeed", "pyannote", "ray", "speechbrain", "vllm"} & set(modules)

@@ -111,8 +111,8 @@ def go_deaf(engine):
 def ignore_adapters(engine):
     del engine.network.encode
     engine.network.heard.clear()
-    engine._use(None)
-    engine._use = lambda version: None
+    engine.use(None)
+    engine.use = lambda version: None
 
 
 def test_a_run_stops_if_its_engine_drops_the_audio_or_the_adapter(questions_file, tmp_path):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from earwitness.audio import measure
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query, by_recording
 from earwitness.moments.features import FeatureFolder
@@ -46,13 +45,11 @@ def extract_features(
 
 
 def _check(recording: Recording, query: Query) -> None:
-    if recording.member:
-        return  # Opening it would read the whole shard twice.
-    frames, rate = measure(recording.path)
-    require(
-        frames / rate > 0.75 * (query.duration or 0) - 1,
-        f"{recording.path} lasts {frames / rate:.0f} s, and is annotated as {query.duration} s. Fix one of them.",
-    )
+    if seconds := recording.check():
+        require(
+            seconds > 0.75 * (query.duration or 0) - 1,
+            f"{recording.path} lasts {seconds:.0f} s, and is annotated as {query.duration} s. Fix one of them.",
+        )
 
 
 def _without(location: str, queries: Sequence[Query], bad: dict[str, str], skip_bad: bool) -> list[Query]:

@@ -73,9 +73,7 @@ class TextEncoder:
         self.model = model.to(device).eval()
 
     def load(self, encoder: Encoder) -> tuple[Any, Any]:
-        return AutoTokenizer.from_pretrained(encoder.text_model), AutoModel.from_pretrained(
-            encoder.text_model, dtype=torch.float32
-        )
+        return load_text_model(str(encoder.text_model))
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
@@ -89,6 +87,14 @@ class TextEncoder:
                 for own, mask in zip(hidden, inputs.attention_mask, strict=True)
             ]
         return states
+
+
+def load_tokenizer(name: str) -> Any:
+    return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+def load_text_model(name: str) -> tuple[Any, Any]:
+    return load_tokenizer(name), AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
 
 
 def tokenize(tokenizer: Any, texts: Sequence[str], most: int) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer, ClapModel
+from transformers import ClapModel
 
 from earwitness.models.clap import ClapEmbedder
 from earwitness.moments.encoders import Encoder
-from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
+from earwitness.moments.encoders.base import AudioEncoder, TextEncoder, load_tokenizer
 
 CONTEXT_SECONDS = 0.5
 
@@ -30,6 +30,4 @@ class ClapAudio(AudioEncoder):
 
 class ClapText(TextEncoder):
     def load(self, encoder: Encoder) -> tuple[Any, Any]:
-        return AutoTokenizer.from_pretrained(encoder.model), ClapModel.from_pretrained(
-            encoder.model, dtype=torch.float32
-        ).text_model
+        return load_tokenizer(encoder.model), ClapModel.from_pretrained(encoder.model, dtype=torch.float32).text_model

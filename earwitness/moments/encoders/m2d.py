@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel
 from transformers.audio_utils import mel_filter_bank
 
 from earwitness.moments.encoders import Encoder
-from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
+from earwitness.moments.encoders.base import AudioEncoder, TextEncoder, load_text_model, load_tokenizer
 
 HOP, FFT, BANDS, PATCH, HEAD = 160, 400, 80, 16, 64
 CHUNK_FRAMES = {38: 608, 62: 1001}
@@ -102,11 +102,13 @@ class M2dText(TextEncoder):
         weights = {name.removeprefix(TEXT_PREFIX): t for name, t in stored.items() if name.startswith(TEXT_PREFIX)}
         name = encoder.text_model or ("google-bert/bert-base-uncased" if weights else "thenlper/gte-base")
         if not weights:
-            return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name, dtype=torch.float32)
-        model = AutoModel.from_config(AutoConfig.from_pretrained(name), add_pooling_layer=False)
+            return load_text_model(name)
+        model = AutoModel.from_config(
+            AutoConfig.from_pretrained(name, trust_remote_code=False), add_pooling_layer=False, trust_remote_code=False
+        )
         if missing := model.load_state_dict(weights, strict=False).missing_keys:
             raise ValueError(f"{encoder.model} lacks the text weights {missing[:3]}")
-        return AutoTokenizer.from_pretrained(name), model
+        return load_tokenizer(name), model
 
 
 def read_checkpoint(path: str) -> dict[str, Tensor]:

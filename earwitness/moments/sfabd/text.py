@@ -1,15 +1,14 @@
 """SFABD's query encoder: the mean of DistilBERT's last layer."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
-from cachetools import LRUCache
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer
 
 from earwitness.errors import UserError
 from earwitness.moments.batches import masked_mean
-from earwitness.moments.encoders.base import tokenize
+from earwitness.moments.encoders.base import load_text_model, tokenize
 
 MOST_TOKENS = 128
 
@@ -18,17 +17,14 @@ class QueryEncoder(nn.Module):
     def __init__(self, name: str, from_epoch: int | None) -> None:
         super().__init__()
         try:
-            self.tokenizer, self.model = (
-                AutoTokenizer.from_pretrained(name),
-                AutoModel.from_pretrained(name, dtype=torch.float32),
-            )
+            self.tokenizer, self.model = load_text_model(name)
         except (OSError, ValueError) as error:
             raise UserError(
                 f"Cannot load {name}: {' '.join(str(error).split())[:300]} Check --sfabd.text_model."
             ) from error
         self.from_epoch = from_epoch
         self.model.requires_grad_(from_epoch is not None)
-        self._known: LRUCache[str, Tensor] = LRUCache(100_000)
+        self._frozen = lru_cache(100_000)(self._read_alone)
 
     def forward(self, texts: Sequence[str], epoch: int) -> Tensor:
         if self.from_epoch is None:
@@ -36,12 +32,10 @@ class QueryEncoder(nn.Module):
         with torch.set_grad_enabled(torch.is_grad_enabled() and epoch >= self.from_epoch):
             return self._encode(texts)
 
-    def _frozen(self, text: str) -> Tensor:
+    def _read_alone(self, text: str) -> Tensor:
         """A model that never trains reads each text once. Alone, so that no batch shows in what is kept."""
-        if text not in self._known:
-            self.model.eval()
-            self._known[text] = self._encode([text])[0].float()
-        return self._known[text]
+        self.model.eval()
+        return self._encode([text])[0].float()
 
     def _encode(self, texts: Sequence[str]) -> Tensor:
         inputs = tokenize(self.tokenizer, texts, MOST_TOKENS).to(self.model.device)

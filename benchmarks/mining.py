@@ -1,0 +1,85 @@
+"""Mining beside a plain transformers loop, on one small Qwen2.5-Omni, on the CPU.
+
+python benchmarks/mining.py
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from timing import ratio, rounds, spread
+from workloads import write_noise, write_omni
+
+from earwitness.audio import SAMPLE_RATE
+from earwitness.models.family import open_model
+from earwitness.models.local_engine import TransformersEngine
+from earwitness.qa.answering import Answering
+from earwitness.qa.contrast import contrast
+from earwitness.qa.prompts import PromptSettings, letter_ids, make_prompt, render
+from earwitness.qa.questions import Question
+
+SOUNDS = ("A train", "A busy street", "A church hall", "A quiet office", "Heavy rain", "A dog", "A crowd", "The sea")
+ASKED = ("Which sound is loudest?", "Where was this recorded?", "What is heard first?", "What comes last in the clip?")
+
+
+@torch.inference_mode()
+def plain(model: Any, family: Any, question: Question, tokens: int) -> list[np.ndarray]:
+    """Score with the audio, score with silence, and write an answer. It gives both scores."""
+    ids, waveform = torch.tensor([make_prompt(family, question, PromptSettings()).ids]), question.clip.load()
+    scores, inputs = [], {}
+    for heard in (0 * waveform, waveform):
+        # As long as the clip. The model's own processor would pad it to 300 s, which is slower.
+        features = torch.from_numpy(family.mel(heard))[None]
+        inputs = {
+            "input_features": features,
+            "feature_attention_mask": torch.ones_like(features[:, 0], dtype=torch.long),
+        }
+        inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        logits = model(**inputs, use_cache=False, logits_to_keep=1).logits[0, -1]
+        scores.append(logits[letter_ids(family, 4)].log_softmax(dim=0).numpy())
+    model.generate(**inputs, max_new_tokens=tokens, do_sample=False)
+    return scores
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--questions", type=int, default=8)
+    parser.add_argument("--tokens", type=int, default=2, help="of each written answer")
+    parser.add_argument("--seconds", type=float, nargs=2, default=(5, 15), help="the shortest and the longest clip")
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, questions = Path(scratch), []
+        for number in range(options.questions):
+            clip = write_noise(
+                folder / f"{number}.flac", rng.integers(*np.multiply(options.seconds, SAMPLE_RATE)) / SAMPLE_RATE, rng
+            )
+            choices = tuple(map(str, rng.choice(SOUNDS, 4, replace=False)))
+            questions.append(Question(str(number), clip, ASKED[number % len(ASKED)], choices, frozenset({0})))
+        write_omni(folder / "model", "\n".join(map(render, questions)))
+        engine, settings = (
+            TransformersEngine(open_model(f"{folder}/model")),
+            Answering(PromptSettings(), max_tokens=options.tokens),
+        )
+        model = transformers.Qwen2_5OmniThinkerForConditionalGeneration.from_pretrained(folder / "model").eval()
+        results: dict[str, Any] = {}
+
+        def fast() -> None:
+            engine.network.heard.clear()
+            results["ours"] = [
+                [row["silent_logprobs"], row["audio_logprobs"]] for row in contrast(engine, questions, settings, None)
+            ]
+
+        ours = rounds(fast, 3)
+        theirs = rounds(
+            lambda: results.update(plain=[plain(model, engine.family, q, options.tokens) for q in questions]), 3
+        )
+    print(f"{options.questions} questions: Earwitness {spread(ours)}, the loop {spread(theirs)}: {ratio(theirs, ours)}")
+    print(f"The scores differ by {np.abs(np.subtract(results['ours'], results['plain'])).max():.0e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""A training step and a prediction of UVCOM or SFABD, at its paper's size, on random features and weights.
+
+python benchmarks/moment_step.py uvcom
+"""
+
+import argparse
+import resource
+import tempfile
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import transformers
+from timing import rounds, spread
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from earwitness.moments.batches import Asked, Batch, Stretch
+from earwitness.moments.encoders import Encoder
+from earwitness.moments.refinement import Refinement
+from earwitness.moments.retriever import Blueprint, Retriever
+from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
+from earwitness.optimizer import Optimizer
+from trainers.moments.worker import Worker
+
+TOKENS = 12
+
+
+def castella(items: int = 32) -> tuple[UvcomSettings, Batch]:
+    """300 rows of M2D-CLAP's width, and a query with three windows."""
+    rng, windows = np.random.default_rng(0), np.array([[10, 14], [100, 120], [200, 203]])
+    asked = [Asked(str(number), rng.normal(size=(TOKENS, 768)), windows) for number in range(items)]
+    return UvcomSettings(), Batch.of([Stretch(rng.random((300, 3840), np.float32), [query]) for query in asked])
+
+
+def charades(text_model: str, items: int = 48) -> tuple[SfabdSettings, Batch]:
+    """180 rows of VGG's width, and Charades-STA's 7 queries to 3 recordings."""
+    rng, stretches = np.random.default_rng(0), []
+    for number in range(items):
+        starts = rng.uniform(0, 120, 2 + (number % 3 == 0))
+        asked = [
+            Asked(" ".join(rng.integers(0, 99, TOKENS).astype(str)), None, np.array([[x, x + 48]])) for x in starts
+        ]
+        stretches.append(Stretch(rng.random((180, 4096), np.float32), asked))
+    return SfabdSettings(clips=16, diagonals=(16,), text_model=text_model), Batch.of(stretches)
+
+
+def write_distilbert(folder: str, **sizes: int) -> str:
+    words = Tokenizer(models.WordLevel({str(number): number for number in range(100)}, "99"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="99").save_pretrained(folder)
+    transformers.DistilBertModel(transformers.DistilBertConfig(**sizes)).save_pretrained(folder)
+    return folder
+
+
+def steps(backbone: UvcomSettings | SfabdSettings, batch: Batch, device: str) -> dict[str, Callable[[], object]]:
+    """Each returns only when its result is on the CPU."""
+    torch.manual_seed(0)
+    _, rows, width = batch.rows.shape
+    parts = backbone, EvidenceSettings(width=0), Refinement(), Encoder("files", "", None, 1)
+    worker = Worker(Retriever(Blueprint(*parts, width, batch.states.shape[2], rows)), Optimizer(1e-4), device)
+    return {
+        "training": lambda: worker.step(batch, epoch=1, rate_share=1).cpu(),
+        "prediction": lambda: worker.retriever.eval().predict(batch, [1.0] * len(batch.rows)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=["uvcom", "sfabd"])
+    with tempfile.TemporaryDirectory() as folder:
+        backbone, batch = castella() if parser.parse_args().model == "uvcom" else charades(write_distilbert(folder))
+        for name, work in steps(backbone, batch, "cpu").items():
+            print(f"{name}: {spread(rounds(work, 3))}")
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Models with random weights, and questions about noise."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import soundfile
+import torch
+import transformers
+
+from earwitness.audio import SAMPLE_RATE, Clip
+from earwitness.models.families.moss_audio.network import MossNetwork
+from earwitness.models.family import open_model
+from earwitness.pocket.blank import write_blank
+from earwitness.qa.prompts import TEMPLATE, PromptSettings, make_prompt
+from earwitness.qa.questions import Question, write_questions
+
+PROMPT_TOKENS, CLIP_SECONDS = 400, 10
+SHAPE = {  # SmolLM2-135M's.
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 64,
+}
+
+
+def write_moss(folder: Path, text: str = TEMPLATE, shape: dict[str, int] = SHAPE) -> None:
+    """With the pocket model's audio encoder, and a token for each word of `text`."""
+    folder.mkdir()
+    write_blank(folder, [text], template="")
+    config = json.loads((folder / "config.json").read_text()) | {"pocket": False}
+    config["language_config"] |= shape
+    (folder / "config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    safetensors.torch.save_file(MossNetwork(config, 0).stored_tensors(), folder / "model.safetensors")
+
+
+def write_omni(folder: Path, text: str = TEMPLATE, shape: dict[str, int] = SHAPE) -> None:
+    """Qwen2.5-Omni's thinker, with an audio encoder of whisper-tiny's size and all that its processor wants."""
+    folder.mkdir()
+    write_blank(folder, [text], template="")
+    tokens = {"audio_token": "<|AUDIO|>", "audio_bos_token": "<|audio_bos|>", "audio_eos_token": "<|audio_eos|>"}
+    tokens |= {"image_token": "<|IMAGE|>", "video_token": "<|VIDEO|>", "vision_bos_token": "<|vision_bos|>"}
+    tokens |= {"vision_eos_token": "<|vision_eos|>"}
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"),
+        eos_token="<|im_end|>",
+        pad_token="<|endoftext|>",
+        extra_special_tokens=tokens,
+    )
+    (folder / "processor_config.json").unlink()
+    ids, width = {name: tokenizer.convert_tokens_to_ids(token) for name, token in tokens.items()}, shape["hidden_size"]
+    rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [8, 12, 12]}
+    encoder = {"d_model": 384, "encoder_layers": 4, "encoder_attention_heads": 6, "encoder_ffn_dim": 1536}
+    thinker = {
+        "text_config": shape | {"rope_parameters": rope, "tie_word_embeddings": False},
+        "audio_config": encoder | {"output_dim": width},
+        "vision_config": {"depth": 1, "hidden_size": 64, "intermediate_size": 32, "num_heads": 2},
+        **{f"{kind}_token_index": ids[f"{kind}_token"] for kind in ("audio", "image", "video")},
+        **{f"{kind}_start_token_id": ids[f"{kind}_bos_token"] for kind in ("audio", "vision")},
+        "audio_end_token_id": ids["audio_eos_token"],
+    }
+    torch.manual_seed(0)
+    config = transformers.Qwen2_5OmniConfig(thinker_config=thinker, enable_audio_output=False)
+    transformers.Qwen2_5OmniForConditionalGeneration(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    extractor = transformers.WhisperFeatureExtractor(feature_size=128, chunk_length=300).to_dict()
+    images = {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": "Qwen2_5OmniProcessor"}
+    (folder / "preprocessor_config.json").write_text(json.dumps(extractor | images))
+
+
+def write_noise(path: Path, seconds: float, rng: np.random.Generator) -> Clip:
+    soundfile.write(path, rng.uniform(-0.3, 0.3, round(seconds * SAMPLE_RATE)), SAMPLE_RATE)
+    return Clip.probe(str(path))
+
+
+def write_long_questions(folder: Path, count: int) -> list[Question]:
+    """Each has its own clip and 400 tokens, so no cache helps and prompts share only the system turn."""
+    family, rng, questions = open_model(str(folder / "model")), np.random.default_rng(0), []
+    for number in range(count):
+        clip, choices = write_noise(folder / f"{number}.flac", CLIP_SECONDS, rng), ("x", "y", "z", "w")
+        fixed = len(make_prompt(family, Question("", clip, "7", choices), PromptSettings()).ids) - 1
+        question = Question(str(number), clip, "7" * (PROMPT_TOKENS - fixed), choices, frozenset({0}))
+        assert len(make_prompt(family, question, PromptSettings()).ids) == PROMPT_TOKENS
+        questions.append(question)
+    write_questions(str(folder / "questions.jsonl"), questions)
+    return questions
