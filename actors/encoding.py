@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from actors.compute import Devices
 from actors.placement import plan_workers
-from actors.recovery import RESTARTS, Lost
+from actors.recovery import Lost
 from earwitness import storage
 from earwitness.errors import UserError, require
 from earwitness.moments.features import MANIFEST, FeatureFolder
@@ -85,6 +85,8 @@ def encode(
     minutes, last_result = devices.stall_minutes, time.monotonic()
 
     class StallGuard(ExecutionCallback):
+        """Ray Data would wait for a lost node, or restart an encoder that always crashes, without end."""
+
         def on_execution_step(self, executor: Any) -> None:
             if time.monotonic() - last_result > 60 * minutes:
                 raise Lost(f"No encoder answered in {minutes:g} minutes, the limit in --compute.stall_minutes.")
@@ -98,8 +100,6 @@ def encode(
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_cpus=each["CPU"],
         num_gpus=each.get("GPU", 0),
-        max_restarts=RESTARTS,  # By default, a file that crashes its decoder would be tried for ever.
-        max_task_retries=RESTARTS,
     )
     problems = {}
     for row in tqdm(results.iter_rows(), "Encoding", len(tasks), unit="recording"):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from actors.compute import Plan
-from earwitness.engine import AdapterVersion, Completion, NextToken, Prompt, Sampling
+from earwitness.engine import AdapterVersion, Completion, Engine, NextToken, Prompt, Sampling
 from earwitness.errors import UserError, require
 from earwitness.models.family import Family
 
@@ -31,7 +31,7 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes that vLLM accepts for its LoRA buffers."""
 
 
-class VllmEngine:
+class VllmEngine(Engine):
     def __init__(self, family: Family, plan: Plan, max_tokens: int, lora_rank: int | None) -> None:
         self.family, compute = family, plan.compute
         length = min(max_tokens, family.context_tokens)

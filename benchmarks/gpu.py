@@ -111,6 +111,7 @@ def time_learner(device: torch.device, dtype: torch.dtype, options: argparse.Nam
     print(f"Matrix rate: {rate / 1e12:.3g} TFLOP/s in {dtype}")
     with device:
         network = MossNetwork(moss_config(options.small), AUDIO_ID).requires_grad_(False).eval().to(dtype)
+    network.window_samples = None  # Our clips are silent, and must cost what others do.
     parameters = list(Lora(network, LoraSettings()).parameters.values())
     for parameter in parameters:
         torch.nn.init.normal_(parameter, std=0.01)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import transformers
 from timing import ratio, rounds, spread
-from workloads import write_noise, write_omni
+from workloads import SHAPE, write_noise, write_omni
 
 from earwitness.audio import SAMPLE_RATE
 from earwitness.models.family import open_model
@@ -47,7 +47,8 @@ def plain(model: Any, family: Any, question: Question, tokens: int) -> list[np.n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions", type=int, default=8)
+    parser.add_argument("--questions", type=int, default=12)
+    parser.add_argument("--layers", type=int, default=10)
     parser.add_argument("--tokens", type=int, default=2, help="of each written answer")
     parser.add_argument("--seconds", type=float, nargs=2, default=(5, 15), help="the shortest and the longest clip")
     options, rng = parser.parse_args(), np.random.default_rng(0)
@@ -59,7 +60,7 @@ def main() -> None:
             )
             choices = tuple(map(str, rng.choice(SOUNDS, 4, replace=False)))
             questions.append(Question(str(number), clip, ASKED[number % len(ASKED)], choices, frozenset({0})))
-        write_omni(folder / "model", "\n".join(map(render, questions)))
+        write_omni(folder / "model", "\n".join(map(render, questions)), SHAPE | {"num_hidden_layers": options.layers})
         engine, settings = (
             TransformersEngine(open_model(f"{folder}/model")),
             Answering(PromptSettings(), max_tokens=options.tokens),

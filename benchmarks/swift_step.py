@@ -10,7 +10,9 @@ from typing import Any
 
 os.environ.update(ENABLE_AUDIO_OUTPUT="0", HF_HUB_OFFLINE="1")
 
-from swift import RLHFArguments, TrainerCallback, callbacks_map, rlhf_main
+from swift.arguments import RLHFArguments
+from swift.callbacks import TrainerCallback, callbacks_map
+from swift.pipelines import rlhf_main
 from swift.rewards import ORM, orms
 
 SECONDS: list[float] = []

@@ -68,7 +68,9 @@ def write_omni(folder: Path, text: str = TEMPLATE, shape: dict[str, int] = SHAPE
     config = transformers.Qwen2_5OmniConfig(thinker_config=thinker, enable_audio_output=False)
     transformers.Qwen2_5OmniForConditionalGeneration(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    extractor = transformers.WhisperFeatureExtractor(feature_size=128, chunk_length=300).to_dict()
+    torch.save({}, folder / "spk_dict.pt")  # The talker's voices.
+    # The published 300 s would have a peer pad every clip to that.
+    extractor = transformers.WhisperFeatureExtractor(feature_size=128, chunk_length=15).to_dict()
     images = {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": "Qwen2_5OmniProcessor"}
     (folder / "preprocessor_config.json").write_text(json.dumps(extractor | images))
 

@@ -1,6 +1,6 @@
 """What an engine is asked and what it gives back. Engines serve rollouts, mining and answering."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -48,6 +48,10 @@ class Sampling:
         require(0 < self.top_p <= 1, "top_p must be above 0 and at most 1.")
 
 
+def greedy(max_tokens: int) -> Sampling:
+    return Sampling(completions=1, max_tokens=max_tokens, temperature=0)
+
+
 @dataclass(frozen=True, slots=True)
 class Completion:
     ids: tuple[int, ...]
@@ -84,6 +88,21 @@ class Engine(Protocol):
     def score(
         self, prompts: Sequence[Prompt], tokens: Sequence[int], version: AdapterVersion | None
     ) -> list[NextToken]: ...
+
+    def reply(
+        self,
+        prompts: Sequence[Prompt],
+        tokens: Sequence[int],
+        enough: Sequence[Container[int]],
+        max_tokens: int,
+        version: AdapterVersion | None,
+    ) -> list[tuple[NextToken, Completion | None]]:
+        """Score each prompt and, unless its likeliest token is among its own `enough`, write on greedily."""
+        scored = self.score(prompts, tokens, version)
+        unsure = [index for index, token in enumerate(scored) if token.likeliest not in enough[index]]
+        groups = self.sample([prompts[index] for index in unsure], greedy(max_tokens), version)
+        written = {index: group[0] for index, group in zip(unsure, groups, strict=True)}
+        return [(token, written.get(index)) for index, token in enumerate(scored)]
 
 
 class Engines(Protocol):

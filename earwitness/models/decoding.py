@@ -40,6 +40,13 @@ class GroupCache:
             self.own[layer] = key.new_empty(2, count, heads, self.size, self.room, dim)
         self.shared[layer][:, groups, :, : paths.shape[1]] = torch.cat([key, value])[:, :, paths].transpose(1, 2)
 
+    def keep(self, groups: list[int]) -> None:
+        """Before decoding starts, leave out all other groups."""
+        if len(groups) < len(self.lengths):
+            self.lengths, self.padding = self.lengths[groups], self.padding[groups]
+            self.shared = {layer: stored[:, groups] for layer, stored in self.shared.items()}
+            self.own = {layer: room[:, : len(groups)] for layer, room in self.own.items()}
+
     def advance(self, step: int, running: Tensor) -> Tensor:
         """Say which completions the next tokens belong to, and get those tokens' positions."""
         self.step, self.group, self.member = step, running // self.size, running % self.size
@@ -84,15 +91,20 @@ def _prefill(network: Network, prompts: Sequence[Prompt], some: slice, cache: Gr
 
 
 def generate(
-    network: Network, prompts: Sequence[Prompt], sampling: Sampling, stop_ids: Sequence[int]
+    network: Network,
+    cache: GroupCache,
+    logits: Tensor,
+    seeds: Sequence[int],
+    sampling: Sampling,
+    stop_ids: Sequence[int],
 ) -> list[list[Completion]]:
+    """Go on from prefilled prompts, whose next-token `logits` are [prompts, vocabulary]."""
     device, shape = network.device, (sampling.completions, sampling.max_tokens)
     # Each prompt's own seed gives its random numbers, so its completions do not depend on the batch.
-    draws = np.concatenate([np.random.default_rng(prompt.seed).random(shape, np.float32) for prompt in prompts])
+    draws = np.concatenate([np.random.default_rng(seed).random(shape, np.float32) for seed in seeds])
     uniform, stops = torch.from_numpy(draws).to(device), torch.tensor(stop_ids, device=device)
     ids, logprobs = torch.full_like(uniform, -1, dtype=torch.long), torch.zeros_like(uniform)
-    cache = GroupCache(prompts, sampling, device)
-    logits = network.head(prefill(network, prompts, cache)).repeat_interleave(sampling.completions, dim=0)
+    logits = logits.repeat_interleave(sampling.completions, dim=0)
     running = torch.arange(len(ids), device=device)
     for step in range(sampling.max_tokens):
         distribution = logits.log_softmax(dim=-1, dtype=torch.float32)

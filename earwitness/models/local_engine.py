@@ -1,11 +1,12 @@
 """The transformers engine. It needs no GPU, no Ray and no vLLM."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import torch
+from torch import Tensor
 
-from earwitness.engine import AdapterVersion, Completion, NextToken, Prompt, Sampling
-from earwitness.models.decoding import generate, prefill
+from earwitness.engine import AdapterVersion, Completion, NextToken, Prompt, Sampling, greedy
+from earwitness.models.decoding import GroupCache, generate, prefill
 from earwitness.models.family import Family
 from earwitness.models.lora import Lora
 
@@ -24,12 +25,11 @@ class TransformersEngine:
         self, prompts: Sequence[Prompt], sampling: Sampling, version: AdapterVersion | None = None
     ) -> list[list[Completion]]:
         self.use(version)
-        longest = max((len(prompt.ids) for prompt in prompts), default=0)
-        at_once = max(1, CACHED_TOKENS // (longest + sampling.completions * sampling.max_tokens))
         groups = []
         with torch.inference_mode():
-            for start in range(0, len(prompts), at_once):
-                groups += generate(self.network, prompts[start : start + at_once], sampling, self.family.stop_ids)
+            for some, cache, logits in self._prefilled(prompts, sampling):
+                seeds = [prompts[index].seed for index in some]
+                groups += generate(self.network, cache, logits, seeds, sampling, self.family.stop_ids)
         return groups
 
     def score(
@@ -38,12 +38,38 @@ class TransformersEngine:
         if not prompts:
             return []
         self.use(version)
-        scored: list[NextToken] = []
         with torch.inference_mode():
-            for hidden in prefill(self.network, prompts).split(256):
-                logprobs = self.network.head(hidden).log_softmax(dim=-1, dtype=torch.float32)
-                scored += map(NextToken, logprobs[:, list(tokens)].cpu().numpy(), logprobs.argmax(dim=-1).tolist())
-        return scored
+            parts = prefill(self.network, prompts).split(256)
+            return [scored for hidden in parts for scored in _next_tokens(self.network.head(hidden), tokens)]
+
+    def reply(
+        self,
+        prompts: Sequence[Prompt],
+        tokens: Sequence[int],
+        enough: Sequence[Container[int]],
+        max_tokens: int,
+        version: AdapterVersion | None = None,
+    ) -> list[tuple[NextToken, Completion | None]]:
+        """One prefill serves both the score and the writing."""
+        self.use(version)
+        sampling, replies = greedy(max_tokens), list[tuple[NextToken, Completion | None]]()
+        with torch.inference_mode():
+            for some, cache, logits in self._prefilled(prompts, sampling):
+                scored, written = _next_tokens(logits, tokens), {}
+                if unsure := [n for n, token in enumerate(scored) if token.likeliest not in enough[some[n]]]:
+                    cache.keep(unsure)
+                    groups = generate(self.network, cache, logits[unsure], unsure, sampling, self.family.stop_ids)
+                    written = {n: group[0] for n, group in zip(unsure, groups, strict=True)}
+                replies += [(token, written.get(n)) for n, token in enumerate(scored)]
+        return replies
+
+    def _prefilled(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[range, GroupCache, Tensor]]:
+        longest = max((len(prompt.ids) for prompt in prompts), default=0)
+        at_once = max(1, CACHED_TOKENS // (longest + sampling.completions * sampling.max_tokens))
+        for start in range(0, len(prompts), at_once):
+            some = prompts[start : start + at_once]
+            cache = GroupCache(some, sampling, self.network.device)
+            yield range(start, start + len(some)), cache, self.network.head(prefill(self.network, some, cache))
 
     def use(self, version: AdapterVersion | None) -> None:
         if self._loaded == (version.name if version else None):
@@ -56,3 +82,8 @@ class TransformersEngine:
                 self._lora.remove()
             self._lora = Lora(self.network, adapter) if adapter else None
         self._loaded = version.name if version else None
+
+
+def _next_tokens(logits: Tensor, tokens: Sequence[int]) -> list[NextToken]:
+    logprobs = logits.log_softmax(dim=-1, dtype=torch.float32)
+    return list(map(NextToken, logprobs[:, list(tokens)].cpu().numpy(), logprobs.argmax(dim=-1).tolist()))

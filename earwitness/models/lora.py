@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import peft
 import torch
+from peft.tuners import lora
 from torch import Tensor, nn
 
 from earwitness.adapters import Adapter, LoraSettings
@@ -11,15 +13,23 @@ from earwitness.errors import UserError
 from earwitness.models.network import Network
 
 
+class FusedLinear(lora.Linear):
+    """The update joins the output inside one product. PEFT's own layer casts `x`, and passes over the output thrice."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        base, low = self.base_layer(x), x.flatten(0, -2) @ self.lora_A["default"].weight.T
+        up, scale = self.lora_B["default"].weight, self.scaling["default"]
+        return torch.addmm(base.flatten(0, -2), low, up.T, alpha=scale).view_as(base)
+
+
 class Lora:
     """Adapts `network` in place. The new parameters are float32 whatever the base is."""
 
     def __init__(self, network: Network, start: Adapter | LoraSettings) -> None:
-        import peft  # It takes seconds, which an engine with no adapter is spared.
-
         self.alpha, self.rank = start.alpha, start.rank
         targets = start.modules if isinstance(start, Adapter) else list(start.targets)
         config = peft.LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets)
+        config._register_custom_module({nn.Linear: FusedLinear})
         self._peft = peft.get_peft_model(network.decoder, config)
         self.parameters: dict[str, nn.Parameter] = {
             name.replace(".default.", "."): parameter

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from earwitness.engine import Prompt
 from earwitness.models import attention
 from earwitness.models.attention import Attend, TreeAttention
 from earwitness.models.packing import Packed, pack
+from earwitness.models.projections import quicken
 
 CACHED_AUDIO_BYTES = 256 << 20
 """The audio side is frozen, so recent encodings are kept."""
@@ -29,9 +30,13 @@ class Batch:
 
 
 class Network(nn.Module, ABC):
+    window_samples: int | None = None
+    """Set this if the encoder hears a clip in windows of that length, each on its own."""
+
     def __init__(self, decoder: Any, head: nn.Linear, audio_id: int) -> None:
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
+        quicken(self)
         decoder.config._attn_implementation = attention.NAME
 
     @cached_property
@@ -56,24 +61,40 @@ class Network(nn.Module, ABC):
     def batch(self, prompts: Sequence[Prompt]) -> Batch:
         """Pack prompts, encoding each distinct clip once."""
         encoded = {}
-        for clip in dict.fromkeys(prompt.clip for prompt in prompts):
+        for clip in dict.fromkeys(part for prompt in prompts for part in self._parts(prompt.clip)):
             encoded[clip] = self.heard[clip] if clip in self.heard else self.encode(clip.load())
             with suppress(ValueError):  # It is larger than the whole cache.
                 self.heard[clip] = encoded[clip]
         return self.batch_encoded(prompts, encoded)
 
     def batch_encoded(self, prompts: Sequence[Prompt], encoded: dict[Clip, Tensor]) -> Batch:
-        starts = dict(zip(encoded, np.cumsum([0, *map(len, encoded.values())]), strict=False))
+        ends = np.cumsum([len(rows) for rows in encoded.values()])
+        places = {
+            clip: np.arange(end - len(rows), end) for (clip, rows), end in zip(encoded.items(), ends, strict=True)
+        }
         sequences = []
         for prompt in prompts:
-            ids, rows = np.array(prompt.ids, np.int64), len(encoded[prompt.clip])
+            ids, rows = np.array(prompt.ids, np.int64), self._rows(prompt.clip, places)
             # Only the first ones stand for audio: a model may sample the placeholder like any token.
-            slots = np.flatnonzero(ids == self.audio_id)[:rows]
-            if len(slots) != rows:
-                raise ValueError(f"The prompt has {len(slots)} audio tokens, and its clip has {rows} rows.")
-            ids[slots] = -1 - starts[prompt.clip] - np.arange(rows)
+            slots = np.flatnonzero(ids == self.audio_id)[: len(rows)]
+            if len(slots) != len(rows):
+                raise ValueError(f"The prompt has {len(slots)} audio tokens, and its clip has {len(rows)} rows.")
+            ids[slots] = -1 - rows
             sequences.append(ids)
         return Batch(pack(sequences), torch.cat(list(encoded.values())))
+
+    def _parts(self, clip: Clip) -> list[Clip]:
+        """What must be encoded. All whole windows of silence are alike, so silences of any length share them."""
+        window = self.window_samples
+        if not (clip.silent and window and clip.samples > window):
+            return [clip]
+        return [replace(clip, samples=window), replace(clip, samples=window + clip.samples % window)]
+
+    def _rows(self, clip: Clip, places: dict[Clip, np.ndarray]) -> np.ndarray:
+        if len(parts := self._parts(clip)) == 1:
+            return places[clip]
+        whole, with_rest = (places[part] for part in parts)
+        return np.concatenate([np.tile(whole, clip.samples // parts[0].samples), with_rest[len(whole) :]])
 
     def forward(self, batch: Batch, attend: Attend | None = None) -> Tensor:
         """Final hidden states, [tokens, width]."""

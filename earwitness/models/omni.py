@@ -31,6 +31,7 @@ class OmniNetwork(Network):
 class Omni(Family):
     decoder_path, vllm_decoder_path = "model.language_model", "thinker.model"
     thinker_class: str
+    window_samples: int | None = None
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -60,7 +61,9 @@ class Omni(Family):
         )
         missing = sorted(name for name in report["missing_keys"] if "visual." not in name)
         require(not missing, f"{self.model.source.name} lacks the weights {missing[:3]}. Download it again.")
-        return OmniNetwork(thinker, self.mel, self.audio_id).to(device).requires_grad_(False).eval()
+        network = OmniNetwork(thinker, self.mel, self.audio_id)
+        network.window_samples = self.window_samples
+        return network.to(device).requires_grad_(False).eval()
 
     def vllm_options(self) -> dict[str, Any]:
         return {"limit_mm_per_prompt": {"audio": 1, "image": 0, "video": 0}}

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from earwitness.engine import AdapterVersion, Engine, NextToken, Prompt, Sampling
+from earwitness.engine import AdapterVersion, Engine, NextToken, Prompt
 from earwitness.errors import require
 from earwitness.qa.prompts import EMPTY_THOUGHT, PromptSettings, letter_ids, make_prompt
 from earwitness.qa.questions import LETTERS, Question
@@ -41,16 +41,15 @@ def answer(
     shown = [question.reordered(order) for question, own in zip(questions, orders, strict=True) for order in own]
     prompts = [make_prompt(family, question, settings.prompt) for question in shown]
     letters = letter_ids(family, max(len(question.choices) for question in questions))
-    first = engine.score(prompts, letters, version)
-    scored = _past_thinking(engine, prompts, letters, first, version) if settings.prompt.thinking else first
-
     written: dict[int, Attempt] = {}
     if settings.by == "generation":
-        bare = {token: place for place, token in enumerate(letters) if LETTERS[place] not in WORDS}
-        unsure = [i for i, view in enumerate(shown) if bare.get(first[i].likeliest, len(LETTERS)) >= len(view.choices)]
-        greedy = Sampling(completions=1, max_tokens=settings.max_tokens, temperature=0)
-        groups = engine.sample([prompts[i] for i in unsure], greedy, version)
-        written = {i: read_attempt(family, shown[i], group[0]) for i, group in zip(unsure, groups, strict=True)}
+        bare = [{letters[n] for n in range(len(view.choices)) if LETTERS[n] not in WORDS} for view in shown]
+        replies = engine.reply(prompts, letters, bare, settings.max_tokens, version)
+        first = [token for token, _ in replies]
+        written = {i: read_attempt(family, shown[i], text) for i, (_, text) in enumerate(replies) if text}
+    else:
+        first = engine.score(prompts, letters, version)
+    scored = _past_thinking(engine, prompts, letters, first, version) if settings.prompt.thinking else first
 
     flat = (order for own in orders for order in own)
     views = (_view(order, scored[index], written.get(index)) for index, order in enumerate(flat))

@@ -26,7 +26,7 @@ def stream(
     """Batches of `function(engine, questions, settings, version)` for the questions after the first `done`."""
     size = max(1, min(PROMPTS_A_BATCH // settings.views, -(-len(questions) // len(engines))))
     batches = (questions[start : start + size] for start in range(done, len(questions), size))
-    with tqdm(desc=label, total=len(questions), initial=done, unit="question", leave=False) as bar:
+    with tqdm(desc=label, total=len(questions), initial=done, unit="question", leave=False, delay=2, position=0) as bar:
         for results in engines.map(function, batches, settings, version):
             bar.update(len(results))
             yield results

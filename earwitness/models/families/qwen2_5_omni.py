@@ -15,6 +15,7 @@ class Qwen25Omni(Omni):
         super().__init__(model)
         self.audio_start, self.audio_id, self.audio_end = self.encode_controls("<|audio_bos|><|AUDIO|><|audio_eos|>")
         self.longest_seconds = self.extractor.chunk_length
+        self.window_samples = 2 * self.thinker_config.audio_config.n_window * self.extractor.hop_length
 
     def rows(self, samples: int) -> int:
         return (math.ceil(samples / self.extractor.hop_length) + 1) // 4

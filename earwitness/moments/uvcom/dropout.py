@@ -6,6 +6,7 @@ fused attention takes no dropout. At the paper's size that is half of a training
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,29 +16,29 @@ WEIGHTS_AT_ONCE = 1 << 20
 """Attention weights that still fit a CPU's cache."""
 
 
-def dropped(shape: torch.Size | tuple[int, ...], share: float) -> Tensor:
-    """A mask of what to drop. Each 64-bit draw decides four elements."""
+def kept(shape: torch.Size | tuple[int, ...], share: float) -> Tensor:
+    """1 for what stays and 0 for what drops, in bytes. Each 64-bit draw decides four, and torch's seed decides all."""
     count = torch.Size(shape).numel()
-    draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(1 << 63), None).view(torch.int16)
-    return (draws[:count] < round(share * (1 << 16)) - (1 << 15)).view(shape)
+    draws = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-count // 4)).view(np.uint16)
+    return torch.from_numpy((draws[:count] >= round(share * (1 << 16))).view(np.uint8)).view(shape)
 
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda or not (self.training and self.p):
             return super().forward(x)
-        return _Masked.apply(x, dropped(x.shape, self.p), 1 / (1 - self.p))
+        return _Masked.apply(x, kept(x.shape, self.p), 1 / (1 - self.p))
 
 
 class _Masked(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, mask: Tensor, scale: float) -> Tensor:
         ctx.mask, ctx.scale = mask, scale
-        return (~mask).view(torch.uint8).to(x.dtype).mul_(scale).mul_(x)
+        return mask.to(x.dtype).mul_(scale).mul_(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return (~ctx.mask).view(torch.uint8).to(gradient.dtype).mul_(ctx.scale).mul_(gradient), None, None
+        return ctx.mask.to(gradient.dtype).mul_(ctx.scale).mul_(gradient), None, None
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, share: float) -> Tensor:
@@ -52,10 +53,10 @@ def attention(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, sh
     )
     outputs = []
     for q, k, v, b in zip(*(x.split(size) for x in (query * query.shape[-1] ** -0.5, key, value, bias)), strict=True):
-        drop = dropped((*q.shape[:3], k.shape[2]), share)
-        outputs.append(checkpoint(_attention, q, k, v, b, drop, use_reentrant=False, preserve_rng_state=False))
+        keep = kept((*q.shape[:3], k.shape[2]), share)
+        outputs.append(checkpoint(_attention, q, k, v, b, keep, use_reentrant=False, preserve_rng_state=False))
     return torch.cat(outputs) / (1 - share)
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: Tensor) -> Tensor:
-    return _Masked.apply((query @ key.mT).add_(bias).softmax(dim=-1), drop, 1.0) @ value
+def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, keep: Tensor) -> Tensor:
+    return _Masked.apply((query @ key.mT).add_(bias).softmax(dim=-1), keep, 1.0) @ value

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earwitness.moments.settings import UvcomSettings
-from earwitness.moments.uvcom.layers import FusionLayer, SelfLayer, unit
+from earwitness.moments.uvcom.layers import FusionLayer, SelfLayer, in_tiles, unit
 
 EM_ROUNDS, EM_VARIANCE = 5, 1.2**2
 WALK_WEIGHT, WALK_SHARPNESS = 0.5, 5
@@ -60,6 +60,9 @@ class Encoder(nn.Module):
 
     def forward(self, audio: Tensor, position: Tensor, rows: Tensor, text: Tensor, tokens: Tensor) -> Encoded:
         """`rows` and `tokens` mark what is not padding."""
+        return Encoded(*in_tiles(self._encode, audio, position, rows, text, tokens))
+
+    def _encode(self, audio: Tensor, position: Tensor, rows: Tensor, text: Tensor, tokens: Tensor) -> list[Tensor]:
         heard, read, placed = audio, text, audio + position
         for audio_layer, text_layer in zip(self.audio_fusion, self.text_fusion, strict=True):
             heard = audio_layer(heard, position, text, text, tokens)
@@ -75,4 +78,4 @@ class Encoder(nn.Module):
         position = torch.cat([self.summary_position.expand(len(x), 1, -1), position], dim=1)
         for layer in self.layers:
             x = layer(x, position, functional.pad(rows, (1, 0), value=True))
-        return Encoded(read, local, x[:, 1:], x[:, 0])
+        return [read, local, x[:, 1:], x[:, 0]]

@@ -11,7 +11,7 @@ from earwitness.moments.settings import UvcomSettings
 from earwitness.moments.uvcom import losses
 from earwitness.moments.uvcom.decoder import Decoder, logit
 from earwitness.moments.uvcom.encoder import Encoded, Encoder
-from earwitness.moments.uvcom.layers import mlp, projection, sine, unit
+from earwitness.moments.uvcom.layers import in_tiles, mlp, projection, sine, unit
 
 
 class Uvcom(Backbone):
@@ -48,7 +48,7 @@ class Uvcom(Backbone):
         salient = losses.salient_rows(batch.windows[:, first], marking[:, first], rows.shape[1])
         compared = (
             self.audio_similarity(encoded.summary),
-            self.audio_similarity(encoded.local),
+            *in_tiles(lambda x: [self.audio_similarity(x)], encoded.local),
             self.text_similarity(sentence),
         )
         summary, local, sentence = (unit(x.float()) for x in compared)
@@ -73,7 +73,7 @@ class Uvcom(Backbone):
         """A stretch is projected once, however many queries it has."""
         places = torch.arange(batch.rows.shape[1], device=batch.rows.device)
         endpoints = torch.stack([places, places + 1], dim=1) / batch.lengths[:, None, None]
-        audio = self.audio_input(batch.rows) + self.endpoint_input(endpoints)
+        (audio,) = in_tiles(lambda x, ends: [self.audio_input(x) + self.endpoint_input(ends)], batch.rows, endpoints)
         position = sine(endpoints[..., 1].clamp(max=1), self.settings.width)
         own = (x.index_select(0, batch.owner) for x in (audio, position, batch.real_rows))
         return next(own), next(own), next(own), self.text_input(unit(batch.states)), batch.real_tokens

@@ -38,6 +38,7 @@ class MossNetwork(Network):
         super().__init__(Qwen3Model(language), head, audio_id)
         self.extractor = WhisperFeatureExtractor(feature_size=audio["num_mel_bins"])
         self.audio_encoder = MossEncoder(audio)
+        self.window_samples = self.audio_encoder.chunk_frames * self.extractor.hop_length
         mlp = partial(GatedMlp, audio["output_dim"], config["adapter_hidden_size"], language.hidden_size)
         self.audio_adapter = mlp()
         taps = self.audio_encoder.taps[: config.get("deepstack_num_inject_layers")]
