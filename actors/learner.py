@@ -23,6 +23,7 @@ from earwitness.qa.loss import micro_batches, policy_loss
 
 BUCKET_NUMBERS = 5_000_000
 """DeepSpeed's buffers default to 2 GB each, which is far more than an adapter."""
+KEPT_BYTES = 2 << 30
 
 
 class Learner:
@@ -33,9 +34,6 @@ class Learner:
         torch.manual_seed(seed)
         self.lora = Lora(self.network, start)
         self.reference = partial(self.lora.swapped, self.lora.tensors(self.lora.export()))
-        checkpointing = plan.compute.gradient_checkpointing
-        if plan.device == "cuda" if checkpointing is None else checkpointing:
-            self.network.recompute_activations()
 
     def listen(self) -> tuple[str, int]:
         self.meeting = Meeting()
@@ -70,6 +68,7 @@ class Learner:
         sums: Counter[str] = Counter()
         with self.engine.coalesce_grad_reduction():  # One reduction, however many micro-batches each rank has.
             for some in micro_batches(examples, self.plan.compute.micro_batch_tokens):
+                self.network.recompute_activations(self._recomputes(some))
                 loss, own = policy_loss(self.network, some, objective, self.reference)
                 self.engine.backward(loss * self.ranks)  # DeepSpeed averages over ranks, and we want the sum.
                 sums.update(own)
@@ -83,6 +82,11 @@ class Learner:
             "The gradient is not finite, so the step was not applied. Check the rewards and lower the learning rate.",
         )
         return {**sums, "grad_norm": float(self.engine.get_global_grad_norm())}
+
+    def _recomputes(self, examples: Sequence[Example]) -> bool:
+        if (wanted := self.plan.compute.gradient_checkpointing) is not None:
+            return wanted
+        return self.network.activation_bytes(sum(example.tokens for example in examples)) > KEPT_BYTES
 
     def gap(self, example: Example, adapter: Adapter) -> float:
         """The mean distance between the sampler's log-probs and ours, under `adapter`."""

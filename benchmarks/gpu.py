@@ -115,8 +115,7 @@ def time_learner(device: torch.device, dtype: torch.dtype, options: argparse.Nam
     parameters = list(Lora(network, LoraSettings()).parameters.values())
     for parameter in parameters:
         torch.nn.init.normal_(parameter, std=0.01)
-    if options.checkpointing:
-        network.recompute_activations()
+    network.recompute_activations(options.checkpointing)
     adam = torch.optim.AdamW(parameters, lr=0, fused=True)
 
     def step(backward: Callable[..., None], groups: Sequence[Example]) -> None:

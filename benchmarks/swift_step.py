@@ -67,7 +67,7 @@ def main(work: dict[str, Any]) -> None:
         torch_dtype="float32",
         bf16=False,
         fp16=False,
-        gradient_checkpointing=work["checkpointing"],
+        gradient_checkpointing=work["peer_checkpointing"],
         dataloader_num_workers=0,
         save_strategy="no",
         report_to=["none"],

@@ -51,7 +51,7 @@ def main(work: dict[str, Any]) -> None:
         use_cpu=True,
         # Both are on by default, and both slow a CPU.
         bf16=False,
-        gradient_checkpointing=work["checkpointing"],
+        gradient_checkpointing=work["peer_checkpointing"],
         save_strategy="no",
         report_to="none",
     )

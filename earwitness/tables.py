@@ -34,7 +34,10 @@ class Row:
 
     def get(self, names: Iterable[str]) -> Any:
         """The first of these columns that holds something, or None."""
-        return next((self.cells[name] for name in names if self.cells.get(name) not in (None, "")), None)
+        for name in names:
+            if (cell := self.cells.get(name)) is not None and cell != "":
+                return cell
+        return None
 
 
 @cache

@@ -36,6 +36,7 @@ class Network(nn.Module, ABC):
     def __init__(self, decoder: Any, head: nn.Linear, audio_id: int) -> None:
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
+        self._can_recompute = False
         quicken(self)
         decoder.config._attn_implementation = attention.NAME
 
@@ -53,9 +54,18 @@ class Network(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.head.weight.device
 
-    def recompute_activations(self) -> None:
-        self.decoder.activation_checkpointing_enable()
-        self.decoder.train()  # Checkpointing needs this mode. Our attention has no dropout.
+    def recompute_activations(self, on: bool) -> None:
+        if on and not self._can_recompute:
+            self.decoder.activation_checkpointing_enable()
+            self._can_recompute = True
+        if on != self.decoder.training:
+            self.decoder.train(on)  # Checkpointing works only in this mode. Our attention has no dropout.
+
+    def activation_bytes(self, tokens: int) -> int:
+        """About what a backward pass keeps if nothing is recomputed."""
+        config = self.decoder.config
+        numbers = config.num_hidden_layers * (12 * config.hidden_size + 4 * config.intermediate_size)
+        return tokens * numbers * self.head.weight.element_size()
 
     @torch.no_grad()
     def batch(self, prompts: Sequence[Prompt]) -> Batch:

@@ -87,6 +87,8 @@ def read_id(cell: Any) -> str | int:
 
 def read_number(cell: Any) -> float:
     """Such as 12.5, 12,5 or 1:02.5."""
+    if isinstance(cell, Number) and math.isfinite(number := float(cell)):
+        return number
     text = as_text(cell).strip()
     require(not re.fullmatch(r"\d{1,3},\d{3}", text), f"{text} could be a decimal or thousands. Use a point.")
     try:
@@ -107,7 +109,7 @@ def read_lists(cell: Any, sizes: tuple[int, ...]) -> list[list[float]]:
         items = [items]
     shaped = isinstance(items, list) and all(isinstance(item, list) and len(item) in sizes for item in items)
     require(shaped, "the windows are not a list such as [[3, 7.5], [20, 24]]. Write them so.")
-    return [[read_number(value) for value in item] for item in items]
+    return [list(map(read_number, item)) for item in items]
 
 
 def _entries(row: Row) -> Iterator[Row]:

@@ -39,7 +39,9 @@ def read_predictions(location: str, queries: Sequence[Query], lenient: bool = Fa
             require(
                 all(window[0] <= window[1] for window in windows), "a window ends before it starts. Swap its times."
             )
-            found[identifier] = np.array([[*window, -rank][:3] for rank, window in enumerate(windows)]).reshape(-1, 3)
+            if windows and len(windows[0]) == 2:
+                windows = [[*window, -rank] for rank, window in enumerate(windows)]
+            found[identifier] = np.array(windows).reshape(-1, 3)
         except UserError as error:
             problems.append(f"{row.place}: {error}")
     if not lenient:

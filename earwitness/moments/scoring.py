@@ -68,8 +68,9 @@ def _average_precision(overlaps: np.ndarray, counts: np.ndarray) -> np.ndarray:
     hits = np.zeros((*free.shape[:2], RANKED), bool)
     for rank in range(RANKED):
         available = overlaps[:, rank] * free
-        hits[..., rank] = available.max(axis=2) >= THRESHOLDS[:, None]
-        free[*np.nonzero(hits[..., rank]), available.argmax(axis=2)[hits[..., rank]]] = False
+        best = available.argmax(axis=2)
+        hits[..., rank] = np.take_along_axis(available, best[..., None], axis=2)[..., 0] >= THRESHOLDS[:, None]
+        free[*np.nonzero(hits[..., rank]), best[hits[..., rank]]] = False
     precision = hits.cumsum(axis=2) / np.arange(1, RANKED + 1)
     envelope = np.maximum.accumulate(precision[..., ::-1], axis=2)[..., ::-1]
     return ((envelope * hits).sum(axis=2) / counts).mean(axis=1)

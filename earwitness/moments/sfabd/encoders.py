@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earwitness.moments.settings import SfabdSettings
+from earwitness.moments.sfabd import winograd
 
 
 class MaskedConvolution(nn.Module):
@@ -16,6 +17,10 @@ class MaskedConvolution(nn.Module):
         seen = functional.conv2d(valid[None].float(), torch.ones(1, 1, kernel, kernel), padding=padding)[0].round()
         self.valid = seen > 0
         self.register_buffer("scale", torch.where(self.valid, 1 / seen, 0), persistent=False)
+        self._by_winograd = (kernel, padding, bias) == (3, 1, False) and winograd.pays(width, len(valid))
+
+    def convolve(self, x: Tensor) -> Tensor:
+        return winograd.convolve(x, self.convolution.weight) if self._by_winograd and x.is_cpu else self.convolution(x)
 
 
 class MaskedResNet(nn.Module):
@@ -32,7 +37,7 @@ class MaskedResNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         def apply(layer: MaskedConvolution, x: Tensor) -> Tensor:
-            return layer.norm(layer.convolution(x).mul_(layer.scale))
+            return layer.norm(layer.convolve(x) * layer.scale)
 
         layers: list = list(self.layers)
         x = apply(layers[0], x).relu_()
@@ -55,5 +60,5 @@ class MaskedConvNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         layers: list = list(self.layers)
         for layer in layers:
-            x = layer.norm(layer.convolution(x)).relu() * layer.scale
+            x = layer.norm(layer.convolve(x)).relu() * layer.scale
         return x

@@ -1,19 +1,25 @@
+import copy
 import os
 from dataclasses import replace
 
 import numpy as np
+import peft
 import pytest
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from earwitness.adapters import Adapter
 from earwitness.audio import Clip
-from earwitness.engine import AdapterVersion, Sampling
-from earwitness.models import decoding
+from earwitness.engine import AdapterVersion, Engine, Sampling
+from earwitness.models import decoding, local_engine
+from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
+from earwitness.models.lora import FusedLinear
+from earwitness.models.projections import Projection
 from earwitness.qa.examples import Example, Objective, Target
 from earwitness.qa.loss import policy_loss
 from tests.helpers import CLIPS, local_version, plain_logprobs, scaled, write_noise
+from tests.omni import write_qwen25_omni
 
 
 @pytest.fixture
@@ -38,8 +44,8 @@ def test_sampler_logprobs_are_raw_so_an_unchanged_policy_has_a_ratio_of_one(engi
 def test_shared_cache_decoding_equals_recomputing_while_completions_end(engine, prompts, monkeypatch):
     monkeypatch.setattr(decoding, "PREFILL_TOKENS", 100)
     stops, sampling = range(0, 512, 5), Sampling(completions=4, max_tokens=10, top_k=0, top_p=1)
-    with torch.no_grad():
-        groups = decoding.generate(engine.network, prompts, sampling, stops)
+    monkeypatch.setattr(engine.family, "stop_ids", stops)
+    groups = engine.sample(prompts, sampling)
     assert len({len(completion.ids) for group in groups for completion in group}) > 3
     for prompt, group in zip(prompts, groups, strict=True):
         for completion in group:
@@ -102,3 +108,41 @@ def test_a_rewritten_file_is_heard_anew(family, engine, tmp_path):
         os.utime(path, (len(heard), len(heard)))
         heard.append(engine.score([family.prompt("?", Clip.probe(path))], [32])[0].logprobs[0])
     assert heard[0] == heard[2] != heard[1]
+
+
+def test_one_prefill_for_both_equals_scoring_and_then_writing(engine, prompts, monkeypatch):
+    prompts, tokens = [*prompts, *(prompt.followed_by([7]) for prompt in prompts)], [32, 33]
+    monkeypatch.setattr(local_engine, "CACHED_TOKENS", 3 * max(len(prompt.ids) + 5 for prompt in prompts))
+    enough = [range(512 * (index % 3 == 0)) for index in range(len(prompts))]
+    plain = Engine.reply(engine, prompts, tokens, enough, 5, None)
+    for (scored, written), (wanted, text) in zip(engine.reply(prompts, tokens, enough, 5), plain, strict=True):
+        np.testing.assert_allclose(scored.logprobs, wanted.logprobs, atol=1e-4)
+        assert (written and written.ids) == (text and text.ids)
+    assert {text is None for _, text in plain} == {True, False}
+
+
+@pytest.mark.parametrize("kind", ["moss", "omni"])
+def test_silences_share_their_whole_windows_and_score_as_they_do_alone(family, kind, tmp_path):
+    engine = TransformersEngine(family if kind == "moss" else open_model(write_qwen25_omni(tmp_path)))
+    window, rng = engine.network.window_samples, np.random.default_rng(0)
+    lengths = [1600, window, window + 1, window + 161, 2 * window, 3 * window - 1, *rng.integers(window, 4 * window, 8)]
+    prompts = [engine.family.prompt("What?", Clip("", int(samples), silent=True)) for samples in lengths]
+    shared, tokens = engine.score(prompts, range(9)), len(engine.network.batch(prompts).packed.ids)
+    engine.network.window_samples = None
+    for ours, alone in zip(shared, engine.score(prompts, range(9)), strict=True):
+        np.testing.assert_allclose(ours.logprobs, alone.logprobs, atol=1e-4)
+    assert tokens < 0.7 * len(engine.network.batch(prompts).packed.ids)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 200])
+def test_our_linear_layers_equal_torchs_and_pefts(rows):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(6, 5), torch.randn(1, rows, 6, requires_grad=True)
+    config = peft.LoraConfig(r=2, lora_alpha=3, init_lora_weights=False)
+    plain = peft.tuners.lora.Linear(layer, "default", config=config, r=2, lora_alpha=3)
+    fast = copy.deepcopy(plain)
+    fast.__class__, fast.base_layer.__class__ = FusedLinear, Projection
+    results = [
+        (y := each(x), *torch.autograd.grad(y.square().sum(), [x, *each.parameters()])) for each in (fast, plain)
+    ]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)

@@ -10,11 +10,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 from earwitness.moments.batches import Batch
 from earwitness.moments.scoring import iou
 from earwitness.moments.settings import SfabdSettings
-from earwitness.moments.sfabd import losses
+from earwitness.moments.sfabd import losses, winograd
 from earwitness.moments.sfabd.augmentation import draw_paste, gaps, paste_at
 from earwitness.moments.sfabd.encoders import MaskedResNet
 from earwitness.moments.sfabd.model import combined_score, suppress
 from earwitness.moments.sfabd.proposal_map import ProposalMap, aggregation, valid_cells
+from tests.helpers import assert_close
 from tests.moments import random_stretch, small_backbone, small_retriever
 
 
@@ -145,3 +146,13 @@ def test_one_map_serves_all_of_a_recordings_queries_and_text_trains_from_its_epo
         sum(retriever(Batch.of([random_stretch(30, 5, seed=0)]), epoch).values()).backward()
         assert all((parameter.grad is None) == (epoch == 1) for parameter in retriever.backbone.text.parameters())
     assert maps == [1, 1]
+
+
+@pytest.mark.parametrize("side", [1, 5, 16, 30])
+def test_winograd_equals_a_plain_convolution_and_its_gradients(side):
+    torch.manual_seed(0)
+    x, weight = torch.randn(20, 6, side, side, requires_grad=True), torch.randn(7, 6, 3, 3, requires_grad=True)
+    outputs = winograd.convolve(x, weight), torch.nn.functional.conv2d(x, weight, padding=1)
+    results = [(y, *torch.autograd.grad(y, [x, weight], outputs[1].detach())) for y in outputs]
+    for ours, plain in zip(*results, strict=True):
+        assert_close(ours.detach(), plain.detach(), tolerance=2e-5)

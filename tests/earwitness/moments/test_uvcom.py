@@ -113,12 +113,12 @@ def test_dropout_drops_its_share_independently_and_scales_the_rest():
 
 def test_attention_in_chunks_equals_plain_attention_under_the_same_mask(monkeypatch):
     inputs, real = torch.randn(3, 5, 2, 9, 4, requires_grad=True), torch.arange(9) < torch.arange(5, 10)[:, None]
-    mask = dropout.dropped((5, 2, 9, 9), 0.3)
+    mask = dropout.kept((5, 2, 9, 9), 0.3)
     chunks = iter(mask.split(2))
     monkeypatch.setattr(dropout, "WEIGHTS_AT_ONCE", 2 * 2 * 9 * 9)
-    monkeypatch.setattr(dropout, "dropped", lambda shape, share: next(chunks))
+    monkeypatch.setattr(dropout, "kept", lambda shape, share: next(chunks))
     weights = (inputs[0] @ inputs[1].mT / 2).masked_fill(~real[:, None, None], -torch.inf).softmax(dim=-1)
-    ours, wanted = dropout.attention(*inputs, real, 0.3), (weights * ~mask / 0.7) @ inputs[2]
+    ours, wanted = dropout.attention(*inputs, real, 0.3), (weights * mask / 0.7) @ inputs[2]
     torch.testing.assert_close(ours, wanted)
     torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), inputs) for output in (ours, wanted)))
 
@@ -143,3 +143,13 @@ def test_the_decoder_alone_learns_to_find_the_queried_sound():
     batch = Batch.of([stretch() for _ in range(100)])
     tops = np.array([windows[0] for windows, _ in worker.retriever.eval().predict(batch, [1.0] * 100)])
     assert np.mean(iou(tops, batch.windows[:, 0].numpy()) >= 0.5) > 0.8
+
+
+def test_tiles_change_no_loss_and_no_gradient(monkeypatch):
+    batch, results = Batch.of([random_stretch(rows, 2, rows) for rows in (5, 9, 7)]), []
+    for rows in (10, 10_000):
+        monkeypatch.setattr("earwitness.moments.uvcom.layers.ROWS_A_TILE", rows)
+        retriever = small_retriever(UVCOM).eval()
+        loss = sum(retriever(batch, 1).values())
+        results.append((loss, *torch.autograd.grad(loss, list(retriever.parameters()))))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
