@@ -46,7 +46,7 @@ class Compute(Devices):
     engine_python: str | None = field(default=None, metadata=PATH)
     """The interpreter of another environment for the engines, with Earwitness and the same Ray in it."""
     gradient_checkpointing: bool | None = None
-    """By default, for each micro-batch whose activations would take over 2 GB."""
+    """By default, for each micro-batch whose activations would take a quarter of the free memory."""
     micro_batch_tokens: int = 4096
     """A learner takes as many whole groups at once as fit in this."""
     max_gap: float | None = None

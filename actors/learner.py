@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import psutil
 import torch
 
 from actors.collective import Meeting, join_group
@@ -23,7 +24,8 @@ from earwitness.qa.loss import micro_batches, policy_loss
 
 BUCKET_NUMBERS = 5_000_000
 """DeepSpeed's buffers default to 2 GB each, which is far more than an adapter."""
-KEPT_BYTES = 2 << 30
+KEPT_SHARE = 0.25
+"""Of the free memory, for the activations of a micro-batch that is not recomputed."""
 
 
 class Learner:
@@ -48,6 +50,9 @@ class Learner:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would compile for minutes.
         join_group(rank, ranks, address, self.plan.device, self.meeting, self.plan.compute.stall_minutes)
         self.rank, self.ranks = rank, ranks
+        self.free = (
+            torch.cuda.mem_get_info()[0] if self.plan.device == "cuda" else psutil.virtual_memory().available / ranks
+        )
         self.adam = torch.optim.AdamW(
             self.lora.parameters.values(), betas=(0.9, optimizer.beta2), weight_decay=optimizer.weight_decay
         )
@@ -86,7 +91,7 @@ class Learner:
     def _recomputes(self, examples: Sequence[Example]) -> bool:
         if (wanted := self.plan.compute.gradient_checkpointing) is not None:
             return wanted
-        return self.network.activation_bytes(sum(example.tokens for example in examples)) > KEPT_BYTES
+        return self.network.activation_bytes(sum(example.tokens for example in examples)) > KEPT_SHARE * self.free
 
     def gap(self, example: Example, adapter: Adapter) -> float:
         """The mean distance between the sampler's log-probs and ours, under `adapter`."""

@@ -1,7 +1,6 @@
 #!/usr/bin/env python
 """Mix captioned clips over backgrounds, into recordings and annotations for pre-training."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -40,10 +39,7 @@ def main(arguments: Sequence[str]) -> None:
     ingredients = Ingredients.gather(
         settings.captions, captions, settings.clips, settings.backgrounds, settings.skip_bad
     )
-    inputs = hashlib.sha256(repr([ingredients.captions, list(ingredients.backgrounds.values())]).encode()).hexdigest()[
-        :16
-    ]
-    with Run.open("moments_synthesize", settings, {"clips": inputs}, (AUDIO, ANNOTATIONS)) as run:
+    with Run.open("moments_synthesize", settings, {"clips": ingredients.fingerprint}, (AUDIO, ANNOTATIONS)) as run:
         summary = run.summary or run.finish(
             write_mixtures(run, ingredients, settings.mixing, settings.recordings, settings.seed)
         )

@@ -1,5 +1,6 @@
 """The synthesis stage: from files of clips and backgrounds to files of recordings."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,10 @@ class Ingredients:
     clips: dict[str, Recording]
     backgrounds: dict[Recording, float]
     """With their lengths in seconds."""
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr([self.captions, list(self.backgrounds.values())]).encode()).hexdigest()[:16]
 
     @classmethod
     def gather(

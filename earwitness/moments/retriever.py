@@ -1,6 +1,5 @@
 """A whole retrieval model, and its folder: a backbone, the row evidence, and all that it must remember."""
 
-import hashlib
 import json
 from dataclasses import dataclass, replace
 from typing import Any
@@ -142,7 +141,7 @@ def read_blueprint(folder: str) -> Blueprint:
 
 
 def fingerprint(folder: str) -> str:
-    return hashlib.sha256(storage.read_bytes(storage.join(folder, WEIGHTS))).hexdigest()[:16]
+    return storage.digest(storage.join(folder, WEIGHTS))
 
 
 def read_weights(folder: str) -> dict[str, Tensor]:

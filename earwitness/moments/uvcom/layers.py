@@ -58,9 +58,35 @@ class Attention(nn.Module):
             nn.init.zeros_(layer.bias)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor) -> Tensor:
+        """Where one side is a few tokens, the other's projections are folded into it, and are never made."""
+        few = query.shape[2] // self.heads if query.is_cpu else 0
+        way = self._to_few if key.shape[1] < few else self._from_few if query.shape[1] < few else self._plain
+        return self.dropout(way(query, key, value, real))
+
+    def _plain(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor) -> Tensor:
         query, key, value = (split_heads(x, self.heads) for x in (self.query(query), self.key(key), self.value(value)))
-        output = self.out(attend(query, key, value, real, self.dropout.p * self.training))
-        return self.dropout(output)
+        return self.out(attend(query, key, value, real, self.dropout.p * self.training))
+
+    def _to_few(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor) -> Tensor:
+        key, value = (split_heads(x, self.heads) for x in (self.key(key), self.value(value)))
+        key = key * key.shape[3] ** -0.5
+        scores = self._through(key, self.query.weight) @ query.mT + self._through(key, self.query.bias[:, None])
+        scores = scores.unflatten(1, (self.heads, -1)).masked_fill(~real[:, None, :, None], -torch.inf)
+        weights = self.dropout(scores.softmax(dim=2)).flatten(1, 2)
+        return torch.baddbmm(self.out.bias, weights.mT, self._through(value, self.out.weight.T))
+
+    def _from_few(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor) -> Tensor:
+        query = split_heads(self.query(query), self.heads)
+        scores = self._through(query * query.shape[3] ** -0.5, self.key.weight) @ key.mT
+        weights = self.dropout(scores.masked_fill(~real[:, None], -torch.inf).softmax(dim=2))
+        read, total = (x.unflatten(1, (self.heads, -1)) for x in (weights @ value, weights.sum(dim=2, keepdim=True)))
+        weight, bias = (x.unflatten(0, (self.heads, -1)) for x in (self.value.weight, self.value.bias))
+        heads = torch.einsum("shtw,hdw->shtd", read, weight) + total * bias[:, None]
+        return self.out(heads.transpose(1, 2).flatten(2))
+
+    def _through(self, x: Tensor, weight: Tensor) -> Tensor:
+        """From [S, heads, T, d], by each head's rows of [heads x d, width], to [S, heads x T, width]."""
+        return torch.einsum("shtd,hdw->shtw", x, weight.unflatten(0, (self.heads, -1))).flatten(1, 2)
 
 
 def feed_forward(settings: UvcomSettings) -> nn.Sequential:

@@ -10,7 +10,7 @@ from earwitness.moments.scoring import iou
 from earwitness.moments.uvcom import dropout, losses
 from earwitness.moments.uvcom.decoder import QueryGenerator
 from earwitness.moments.uvcom.encoder import em_centres, random_walk
-from earwitness.moments.uvcom.layers import unit
+from earwitness.moments.uvcom.layers import Attention, unit
 from earwitness.optimizer import Optimizer
 from earwitness.schedule import cosine_rate
 from tests.moments import AUDIO_WIDTH, TEXT_WIDTH, UVCOM, random_stretch, small_retriever
@@ -153,3 +153,16 @@ def test_tiles_change_no_loss_and_no_gradient(monkeypatch):
         loss = sum(retriever(batch, 1).values())
         results.append((loss, *torch.autograd.grad(loss, list(retriever.parameters()))))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(20, 3), (3, 20)])
+def test_folded_attention_equals_plain_attention(queries, keys):
+    torch.manual_seed(0)
+    layer, real = Attention(UVCOM).eval(), torch.arange(keys) < torch.tensor([[keys], [2]])
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    inputs = [torch.randn(2, places, UVCOM.width, requires_grad=True) for places in (queries, keys, keys)]
+    outputs = layer(*inputs, real), layer._plain(*inputs, real)
+    results = [(y, *torch.autograd.grad(y.square().sum(), [*inputs, *layer.parameters()])) for y in outputs]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
+    assert not torch.equal(*outputs)
