@@ -71,8 +71,10 @@ def plain(network: MossNetwork, groups: Sequence[Example]) -> None:
     """Each completion is a sequence with its own audio encoding, in a batch of its group, under causal attention."""
 
     def causal(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        rows = (x[0].unflatten(1, (COMPLETIONS, -1)).transpose(0, 1) for x in (query, key, value))
-        output = functional.scaled_dot_product_attention(*rows, is_causal=True, scale=scale, enable_gqa=True)
+        query, key, value = (x[0].unflatten(1, (COMPLETIONS, -1)).transpose(0, 1) for x in (query, key, value))
+        output = functional.scaled_dot_product_attention(
+            query, key, value, is_causal=True, scale=scale, enable_gqa=True
+        )
         return output.transpose(0, 1).flatten(1, 2)[None]
 
     for group in groups:
@@ -100,8 +102,13 @@ def measure(work: Callable[[], object], device: torch.device) -> tuple[list[floa
     """Seconds, and the peak memory of a GPU."""
     if device.type != "cuda":
         return rounds(work, 3), ""
+
+    def finished() -> None:
+        work()
+        torch.cuda.synchronize()
+
     torch.cuda.reset_peak_memory_stats()
-    return rounds(lambda: (work(), torch.cuda.synchronize()), 3), f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
+    return rounds(finished, 3), f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
 
 
 def time_learner(device: torch.device, dtype: torch.dtype, options: argparse.Namespace) -> None:

@@ -45,10 +45,15 @@ def main() -> None:
             groups = crew.engines.ask(0, roll_out, [(inputs.train[0], 0)], settings.prompt, settings.sampling, None)
             again, figures = Metrics(run, STEPS, Monitor(run.location)), training.metrics.records[-1]
             rollouts = run.read_records(ROLLOUTS)[:1]
+
+            def log() -> None:
+                again.log(STEPS, figures)
+                run.append(ROLLOUTS, rollouts)
+
             parts = {
                 "Ray's calls": lambda: [pool.ask(0, echo, groups) for pool in (crew.engines, learners.pool)],
                 "The adapter's transfer": lambda: crew.engines.ask(0, "use", learners.publish()),
-                "Logging": lambda: (again.log(STEPS, figures), run.append(ROLLOUTS, rollouts)),
+                "Logging": log,
                 "A checkpoint, every tenth step": lambda: save_checkpoint(run, learners.checkpoint(STEPS)),
             }
             seconds = {name: rounds(work, 7) for name, work in parts.items()}
