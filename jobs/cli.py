@@ -8,12 +8,13 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import NoneType
 from typing import Any, TypeVar, get_args, get_origin
 
 import jsonargparse
 
 import actors  # noqa: F401  It turns telemetry off.
-from earwitness.errors import UserError
+from earwitness.errors import UserError, require
 from earwitness.qa.verdict import Verdict
 from jobs.config_files import CONFIGS, group_of, read_config
 from jobs.paths import anchor_paths
@@ -61,12 +62,17 @@ def print_summary(summary: dict[str, Any]) -> None:
             print(f"The {product} is in {summary[product]}")
 
 
-def _build(kind: Any, value: Any) -> Any:
+def _build(kind: Any, value: Any, name: str = "") -> Any:
     """jsonargparse could do this, but would bury a settings class's own message in its errors."""
     group = group_of(kind)
+    require(
+        value is not None or NoneType in get_args(kind), f"The setting {name} is empty. Fill it in, or leave it out."
+    )
     if group is None or value is None:
         return value
-    return group(**{f.name: _build(f.type, value[f.name]) for f in dataclasses.fields(group) if f.name in value})
+    return group(
+        **{f.name: _build(f.type, value[f.name], f.name) for f in dataclasses.fields(group) if f.name in value}
+    )
 
 
 def _spelled_out(kind: Any, arguments: Sequence[str]) -> list[str]:

@@ -25,7 +25,14 @@ def test_flags_override_a_config_which_overrides_the_defaults():
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [("stpes: 3", "stpes"), ("steps: 0", "--steps must be"), ("sampling: {top_p: 2}", "top_p"), ("seed: x", "seed")],
+    [
+        ("stpes: 3", "stpes"),
+        ("steps: 0", "--steps must be"),
+        ("sampling: {top_p: 2}", "top_p"),
+        ("seed: x", "seed"),
+        ("steps:", "steps is empty"),
+        ("lora:", "lora is empty"),
+    ],
 )
 def test_a_wrong_setting_is_named(tmp_path, config, message):
     (tmp_path / "config.yaml").write_text(config)
