@@ -30,8 +30,8 @@ def test_flags_override_a_config_which_overrides_the_defaults():
         ("steps: 0", "--steps must be"),
         ("sampling: {top_p: 2}", "top_p"),
         ("seed: x", "seed"),
-        ("steps:", "steps is empty"),
-        ("lora:", "lora is empty"),
+        ("seed: 1\nsteps:", "steps is empty"),
+        ("seed: 1\nlora:", "lora is empty"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, config, message):
