@@ -93,4 +93,7 @@ def _join(address: str) -> None:
     try:
         ray.init(logging_level=logging.ERROR)
     except ConnectionError as error:
-        raise UserError(f"No cluster answers at RAY_ADDRESS={address}. Start it, or unset the variable.") from error
+        raise UserError(
+            f"No cluster lets us in at RAY_ADDRESS={address}. Check that it runs and that RAY_AUTH_TOKEN or "
+            "~/.ray/auth_token holds its token, or unset the variable."
+        ) from error

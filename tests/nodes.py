@@ -1,6 +1,7 @@
 """A cluster of two nodes on loopback, in a process of its own that takes orders on its standard input."""
 
 import json
+import os
 import sys
 import tempfile
 
@@ -20,8 +21,9 @@ class Hog:
 
 
 def main():
-    with private_environment(), tempfile.TemporaryDirectory() as own:  # Ray would record its address for all to find.
-        head = {"include_dashboard": True, "dashboard_port": 0, "_system_config": QUICK_TO_MOURN, "temp_dir": own}
+    with private_environment(), tempfile.TemporaryDirectory() as own:
+        os.environ["RAY_TMPDIR"] = own  # Ray records its address there, and a submitted job joins whatever it finds.
+        head = {"include_dashboard": True, "dashboard_port": 0, "_system_config": QUICK_TO_MOURN}
         cluster = Cluster(initialize_head=True, head_node_args=SMALL | head)
         ray.init(cluster.address, logging_level="ERROR", log_to_driver=False)
         second, hogs = None, []
