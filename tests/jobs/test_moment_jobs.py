@@ -38,7 +38,7 @@ def test_the_demonstration_learns_and_its_report_draws_timelines(run):
 
 def test_sfabd_learns_from_the_same_features(run, tmp_path, text_model):
     flags = f"""--config sfabd_small --train {run}/sounds/train.jsonl --dev {run}/sounds/dev.jsonl --out {tmp_path}
-        --features {run}/features --epochs 12 --sfabd.clips 20 --sfabd.text_model {text_model} --evidence.width 0"""
+        --features {run}/features --epochs 24 --sfabd.clips 20 --sfabd.text_model {text_model} --evidence.width 0"""
     sfabd_train.main([*flags.split(), *ON_CPU])
     assert summary(tmp_path)["latest"]["R1@0.5"] > 50
 
