@@ -16,7 +16,6 @@ from earwitness.engine import Prompt
 from earwitness.models import attention
 from earwitness.models.attention import Attend, TreeAttention
 from earwitness.models.packing import Packed, pack
-from earwitness.models.projections import quicken
 
 CACHED_AUDIO_BYTES = 256 << 20
 """The audio side is frozen, so recent encodings are kept."""
@@ -37,7 +36,6 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
         self._can_recompute = False
-        quicken(self)
         decoder.config._attn_implementation = attention.NAME
 
     @cached_property

@@ -13,6 +13,7 @@ from earwitness.audio import SAMPLE_RATE
 from earwitness.errors import require
 from earwitness.models.family import Family, Model
 from earwitness.models.network import Network
+from earwitness.products import quicken
 
 
 class OmniNetwork(Network):
@@ -21,6 +22,7 @@ class OmniNetwork(Network):
     def __init__(self, thinker: Any, mel: Callable[[np.ndarray], np.ndarray], audio_id: int) -> None:
         super().__init__(thinker.model.language_model, thinker.lm_head, audio_id)
         self.audio_tower, self.mel = thinker.model.audio_tower, mel
+        quicken(self)
 
     def encode(self, waveform: np.ndarray) -> Tensor:
         features = torch.from_numpy(self.mel(waveform)).to(self.head.weight)

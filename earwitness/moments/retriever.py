@@ -18,6 +18,7 @@ from earwitness.moments.encoders import Encoder
 from earwitness.moments.evidence import Evidence, rank_with_evidence
 from earwitness.moments.refinement import Refinement
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
+from earwitness.products import quicken
 from earwitness.settings import as_dict
 
 FORMAT = 1
@@ -54,6 +55,7 @@ class Retriever(nn.Module):
         self.evidence = Evidence(*sizes) if blueprint.evidence.width else None
         self.register_buffer("mean", torch.zeros(blueprint.audio_width))
         self.register_buffer("spread", torch.ones(blueprint.audio_width))
+        quicken(self)
 
     def forward(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
         """The terms of the loss."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from earwitness.models.network import Batch, Network
 from earwitness.models.packing import within_budget
+from earwitness.products import linear
 from earwitness.qa.examples import Example, Objective
 
 MAX_RATIO = 2.0
@@ -80,13 +81,13 @@ class _FrozenHead(torch.autograd.Function):
         chosen, entropy, jacobian = [], [], []
         size = max(1, LOGITS_AT_ONCE // len(head))
         for rows, ids in zip(hidden.split(size), tokens[:, None].split(size), strict=True):
-            logprobs = (rows @ head.T).log_softmax(dim=-1, dtype=torch.float32)
+            logprobs = linear(rows, head).log_softmax(dim=-1, dtype=torch.float32)
             probabilities = logprobs.exp()
             chosen.append(logprobs.gather(1, ids)[:, 0])
             entropy.append(-logprobs.mul_(probabilities).sum(dim=-1))
             if ctx.needs_input_grad[0]:
                 slope = probabilities.neg_().scatter_add_(1, ids, probabilities.new_ones(ids.shape))
-                jacobian.append(slope.to(head.dtype) @ head)
+                jacobian.append(linear(slope.to(head.dtype), head.T))
         if jacobian:
             ctx.save_for_backward(torch.cat(jacobian))
         outputs = torch.cat(chosen), torch.cat(entropy)

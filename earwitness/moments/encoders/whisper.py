@@ -9,6 +9,7 @@ from transformers import WhisperFeatureExtractor, WhisperModel
 
 from earwitness.moments.encoders import Encoder
 from earwitness.moments.encoders.base import AudioEncoder
+from earwitness.products import quicken
 
 FRAME = 320
 
@@ -22,6 +23,7 @@ class WhisperAudio(AudioEncoder):
         super().__init__(encoder, device)
         self.extractor = WhisperFeatureExtractor.from_pretrained(encoder.model)
         self.model = WhisperModel.from_pretrained(encoder.model, dtype=torch.float32).encoder.to(device).eval()
+        quicken(self.model)
 
     def frames(self, chunks: Sequence[np.ndarray]) -> list[tuple[np.ndarray, torch.Tensor]]:
         mels = self.extractor(list(chunks), sampling_rate=self.rate, max_length=self.chunk, return_tensors="pt")

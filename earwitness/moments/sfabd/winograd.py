@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from earwitness.products import AVX512, linear
+
 CELLS_AT_ONCE = 4096
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 """With infinity, where the polynomials are evaluated. These round less than whole numbers do."""
@@ -24,16 +26,14 @@ def convolve(x: Tensor, weight: Tensor) -> Tensor:
     """`conv2d(x, weight, padding=1)` for square [B, C, N, N] maps."""
     channels, side = x.shape[1:3]
     into, of_weight, back = _transforms(side)
-    kernels, tiles = (
-        functional.linear(of_weight, weight.flatten(2).flatten(0, 1)).view(36, -1, channels),
-        len(into) // 6,
-    )
-    results = []
+    kernels = functional.linear(of_weight, weight.flatten(2).flatten(0, 1)).view(36, -1, channels)
+    tiles, results = len(into) // 6, []
     for some in x.split(max(1, CELLS_AT_ONCE // side**2)):
         cells = some.permute(2, 3, 0, 1).reshape(side, -1)
         points = into @ (into @ cells).view(6 * tiles, side, -1)  # [6 T, 6 T, B C]
         points = points.view(6, tiles, 6, -1).transpose(1, 2).reshape(36, -1, channels)
-        products = (points @ kernels.mT).view(6, 6, tiles, -1).transpose(1, 2).reshape(6 * tiles, -1)
+        products = torch.stack(list(map(linear, points, kernels))) if AVX512 else points @ kernels.mT
+        products = products.view(6, 6, tiles, -1).transpose(1, 2).reshape(6 * tiles, -1)
         cells = back @ (back @ products).view(side, 6 * tiles, -1)
         results.append(cells.view(side, side, len(some), -1).permute(2, 0, 1, 3))
     return torch.cat(results).permute(0, 3, 1, 2)

@@ -15,7 +15,6 @@ from earwitness.models import decoding, local_engine
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.models.lora import FusedLinear
-from earwitness.models.projections import Projection
 from earwitness.qa.examples import Example, Objective, Target
 from earwitness.qa.loss import policy_loss
 from tests.helpers import CLIPS, local_version, plain_logprobs, scaled, write_noise
@@ -134,14 +133,13 @@ def test_silences_share_their_whole_windows_and_score_as_they_do_alone(family, k
     assert tokens < 0.7 * len(engine.network.batch(prompts).packed.ids)
 
 
-@pytest.mark.parametrize("rows", [1, 8, 200])
-def test_our_linear_layers_equal_torchs_and_pefts(rows):
+def test_our_lora_layer_equals_pefts():
     torch.manual_seed(0)
-    layer, x = torch.nn.Linear(6, 5), torch.randn(1, rows, 6, requires_grad=True)
+    layer, x = torch.nn.Linear(6, 5), torch.randn(1, 8, 6, requires_grad=True)
     config = peft.LoraConfig(r=2, lora_alpha=3, init_lora_weights=False)
     plain = peft.tuners.lora.Linear(layer, "default", config=config, r=2, lora_alpha=3)
     fast = copy.deepcopy(plain)
-    fast.__class__, fast.base_layer.__class__ = FusedLinear, Projection
+    fast.__class__ = FusedLinear
     results = [
         (y := each(x), *torch.autograd.grad(y.square().sum(), [x, *each.parameters()])) for each in (fast, plain)
     ]

@@ -16,6 +16,7 @@ from earwitness.errors import UserError
 from earwitness.models.families.moss_audio.encoder import MossEncoder
 from earwitness.models.network import Network
 from earwitness.models.sources import read_json
+from earwitness.products import quicken
 
 _STORED_AS = {"decoder": "language_model", "head": "lm_head"}
 
@@ -45,6 +46,7 @@ class MossNetwork(Network):
         self.deepstack_audio_merger_list = nn.ModuleList(mlp() for _ in taps)
         for depth, layer in enumerate(self.decoder.layers[: len(taps)]):
             layer.register_forward_hook(partial(_add_deepstack, depth), with_kwargs=True)
+        quicken(self)
 
     def mel(self, waveform: np.ndarray) -> Tensor:
         """[bins, frames] of the whole clip. The extractor's public call would pad or cut it to 30 s."""

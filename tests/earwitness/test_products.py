@@ -1,0 +1,32 @@
+from unittest.mock import patch
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from earwitness import products
+
+LAYOUTS = {
+    "dense": lambda *shape: torch.randn(shape),
+    "transposed": lambda *shape: torch.randn(*shape[:-2], shape[-1], shape[-2]).mT,
+    "sliced": lambda *shape: torch.randn(*shape[:-1], 2 * shape[-1] + 1)[..., 1::2],
+}
+layouts, sizes = st.sampled_from(sorted(LAYOUTS)), st.integers(1, 40)
+
+
+@pytest.mark.parametrize("by_onednn", [False, True])
+@given(st.sampled_from([0, 1, 8, 200]), sizes, sizes, layouts, layouts, st.booleans(), st.booleans())
+def test_a_product_and_its_gradients_equal_torchs(by_onednn, rows, inputs, outputs, of_x, of_weight, biased, frozen):
+    if by_onednn and not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    torch.manual_seed(0)
+    x, weight = LAYOUTS[of_x](2, rows, inputs), LAYOUTS[of_weight](outputs, inputs)
+    operands = [x, weight, torch.randn(outputs)][: 2 + biased]
+    trained = [tensor.requires_grad_() for tensor in operands[: 1 if frozen else 3]]
+    with patch.multiple(products, AVX512=by_onednn, LARGE_WEIGHT=0):
+        results = [
+            (y := linear(*operands).mul_(2), *torch.autograd.grad(y.sin().sum(), trained))
+            for linear in (products.linear, torch.nn.functional.linear)
+        ]
+    torch.testing.assert_close(*results, atol=2e-3, rtol=1e-4)
