@@ -9,7 +9,7 @@ from earwitness import storage
 from earwitness.errors import report_or_skip, require
 from earwitness.qa.ensembles import Combining, Member, branch_weights, combine, read_members
 from earwitness.qa.questions import Question, fingerprint, read_questions
-from earwitness.qa.submission import score
+from earwitness.qa.submission import is_right
 from earwitness.runs import Record, Run
 from earwitness.settings import INPUT, OUTPUT
 from tune_spaces.outcome import OUTPUTS, conclude
@@ -62,5 +62,6 @@ def sweep(settings: Settings) -> Record:
 
 def measure(members: Sequence[Member], folds: Sequence[Sequence[Question]], settings: Settings) -> Record:
     answers = combine(members, settings)
-    whole, *parts = (score(some, answers)["accuracy"] for some in ([q for fold in folds for q in fold], *folds))
-    return {"score": whole, "folds": parts}
+    right, sizes = [sum(is_right(q, answers[q.id]) for q in fold) for fold in folds], list(map(len, folds))
+    parts = [100 * count / size for count, size in zip(right, sizes, strict=True)]
+    return {"score": 100 * sum(right) / sum(sizes), "folds": parts}
