@@ -15,8 +15,6 @@ from earwitness.trials import Ledger, Trial
 from tune_spaces.space import Space, grid, value_of, vary
 
 Item = TypeVar("Item")
-MOST_AT_ONCE = 4
-"""Trials take milliseconds, so more actors would only add their start-up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,16 +48,17 @@ def search_grid(
     The settings as they were given go first, so that only a better score replaces them.
     """
     from actors.cluster import connect
-    from actors.placement import reserve, supply
+    from actors.placement import reserve
     from actors.tuning import run_trials
 
     given = {setting: value_of(settings, setting) for setting in space}
     points, ledger = [given, *(point for point in grid(space) if point != given)], Ledger(run)
     with connect():
         with reserve([{"CPU": CPU_SHARE}], "Trials", settings.compute):
-            at_once = max(1, min(MOST_AT_ONCE, int(supply()[0])))
+            pass  # Tune would wait without end for room.
         objective = partial(_measure_at, measure, settings)
-        run_trials(name, objective, lambda trials: points[len(trials)], ledger, len(points), at_once)
+        # A trial ends sooner than an actor starts, so Tune would cancel a second actor and start another each time.
+        run_trials(name, objective, lambda trials: points[len(trials)], ledger, len(points), at_once=1)
     failed = [trial for trial in ledger.trials if trial.state != "complete"]
     require(not failed, f"{len(failed)} trial(s) failed. The first error was:\n{failed and failed[0].error}")
     by_fold = np.array([trial.results[-1]["folds"] for trial in ledger.trials])

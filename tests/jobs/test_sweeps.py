@@ -68,6 +68,17 @@ def test_the_ensemble_sweep_finds_a_weight_that_reproduces_its_score_and_resumes
     assert read_jsonl(out / "trials.jsonl") == trials
 
 
+def test_a_grid_starts_one_actor_however_much_room_there_is(tmp_path):
+    annotations, _ = write_retrieval_data(tmp_path)
+    queries = read_annotations(annotations)
+    raw = {str(q.id): Prediction(np.array([[0, 6, 1.0]]), np.zeros(20), 1, 20) for q in queries}
+    (tmp_path / "unrefined.jsonl").write_bytes(raw_lines(queries, raw))
+    before = ray._private.state.actors()
+    summary = run_sweep("refinement", ["--predictions", str(tmp_path), "--annotations", annotations], tmp_path / "out")
+    assert summary["trials"] == {"complete": 121}
+    assert len(ray._private.state.actors().keys() - before.keys()) == 1
+
+
 def test_the_refinement_sweep_writes_a_config_that_reproduces_its_score(tmp_path):
     annotations, _ = write_retrieval_data(tmp_path)
     queries, rows = read_annotations(annotations), np.arange(20)
