@@ -88,12 +88,14 @@ def read_unrefined(location: str, queries: Sequence[Query]) -> dict[str, Predict
     for row in read_table(location, ["qid"]):
         try:
             windows, saliency, step, duration = (np.array(row.cells[name], float) for name in _UNREFINED)
-            require(int(row.cells["format"]) <= 1, f"A newer Earwitness wrote {location}. Upgrade this one.")
+            require(float(row.cells["format"]) <= 1, f"A newer Earwitness wrote {location}. Upgrade this one.")
+            if not (all(np.isfinite(x).all() for x in (windows, saliency, step, duration)) and step > 0):
+                raise ValueError
             found[as_text(row.cells["qid"])] = Prediction(
                 windows.reshape(-1, 3), saliency, float(step), float(duration)
             )
         except (KeyError, TypeError, ValueError):
-            problems.append(f"{row.place}: a row needs {', '.join(_UNREFINED)}. Give a retrieval job's {RAW}.")
+            problems.append(f"{row.place}: a row needs finite {', '.join(_UNREFINED)}. Give a retrieval job's {RAW}.")
     absent = (query.id for query in queries if str(query.id) not in found)
     problems = problems or [
         f"the query {key} has no prediction. Give the annotations that it was made for." for key in absent

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from earwitness.errors import UserError
 from earwitness.moments.annotations import Query
-from earwitness.moments.predictions import Prediction, read_predictions
+from earwitness.moments.predictions import Prediction, read_predictions, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.scoring import iou, score
 from jobs import moments_score
@@ -105,3 +105,11 @@ def test_refinement_by_prefix_sums_maximises_equation_3(tops, outside, alpha, be
         best = max(plain_merit(before.saliency, top, moved, settings) for moved in moves)
         assert plain_merit(before.saliency, top, after.windows[0, :2].astype(int), settings) == pytest.approx(best)
         assert after.windows.ravel()[2:].tolist() == [0.9, 1, 2, 0.5]
+
+
+@pytest.mark.parametrize("broken", [{"saliency": [None, 1]}, {"duration": float("inf")}, {"row_seconds": 0}])
+def test_unrefined_rows_that_would_score_wrongly_are_refused(tmp_path, broken):
+    row = {"format": 1, "pred_relevant_windows": [[0, 1, 1]], "saliency": [0, 1], "row_seconds": 1, "duration": 2}
+    location = write_jsonl(tmp_path / "unrefined.jsonl", [row | {"qid": 1}, row | {"qid": 2} | broken])
+    with pytest.raises(UserError, match=r"1 problem.*\n  line 2: a row needs finite"):
+        read_unrefined(location, [Query(1, "", ""), Query(2, "", "")])
