@@ -41,7 +41,7 @@ def time_earwitness(folder: Path, options: argparse.Namespace) -> tuple[list[flo
         "questions_per_step": options.groups,
         "rewards": {f"{HERE}/rewards.py:noise": 1.0},
         "sampling": {"completions": COMPLETIONS, "max_tokens": options.tokens},
-        "compute": {"device": "cpu"},
+        "compute": {"device": "cpu", "dtype": options.dtype},
     }
     _, memory = watch([sys.executable, HERE.parent / "jobs/adqa_gdpo.py", "--config", json.dumps(settings)])
     rows = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()][1:]
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("--flat", type=int, default=0, help="how many of those have no advantage")
     parser.add_argument("--layers", type=int, default=SHAPE["num_hidden_layers"])
     parser.add_argument("--peer-checkpointing", action="store_true", help="have it recompute activations")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="of both sides")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one that warms up")
     options = parser.parse_args()
     shape = SHAPE | {"num_hidden_layers": options.layers}

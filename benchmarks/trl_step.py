@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from datasets import Dataset
 from peft import LoraConfig
@@ -49,15 +50,14 @@ def main(work: dict[str, Any]) -> None:
         top_k=50,
         top_p=0.9,
         use_cpu=True,
-        # Both are on by default, and both slow a CPU.
-        bf16=False,
+        bf16=work["dtype"] == "bfloat16",
         gradient_checkpointing=work["peer_checkpointing"],
         save_strategy="no",
         report_to="none",
     )
     stopwatch = Stopwatch()
     GRPOTrainer(
-        transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**work["shape"])),
+        transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**work["shape"])).to(getattr(torch, work["dtype"])),
         reward_funcs=noise,
         args=settings,
         train_dataset=Dataset.from_dict({"prompt": prompts}),
