@@ -1,5 +1,6 @@
 """Linear layers that take a CPU's quickest way to the same product."""
 
+import os
 from typing import Any
 
 import torch
@@ -12,6 +13,11 @@ LARGE_WEIGHT = 1 << 16
 """Below this, no other way gains, and oneDNN compiles a kernel for each new shape."""
 FEW_ROWS = 128
 """Up to this, as in a decoding step, BLAS takes as little as half the time with the weight on the left."""
+
+# oneDNN and torch each keep 1,024 kernels, which come to gigabytes when batches vary in length. They read these at
+# their first product.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

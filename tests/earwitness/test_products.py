@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -30,3 +32,15 @@ def test_a_product_and_its_gradients_equal_torchs(by_onednn, rows, inputs, outpu
             for linear in (products.linear, torch.nn.functional.linear)
         ]
     torch.testing.assert_close(*results, atol=2e-3, rtol=1e-4)
+
+
+def test_memory_does_not_grow_with_the_number_of_shapes():
+    script = """
+import psutil, torch
+from earwitness.products import linear
+weight, before = torch.ones(256, 256), psutil.Process().memory_info().rss
+for rows in range(1, 1200):
+    linear(torch.ones(rows, 256), weight)
+print(psutil.Process().memory_info().rss - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 400 << 20
