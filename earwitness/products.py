@@ -24,7 +24,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (x.is_cpu and x.numel() and weight.numel() >= LARGE_WEIGHT):
         return functional.linear(x, weight, bias)
     rows = x.reshape(-1, x.shape[-1])
-    if AVX512 and x.dtype == weight.dtype == torch.float32:
+    if _suits_onednn(x, weight):
         rows = _ByOneDnn.apply(rows, weight, bias)
     elif len(rows) <= FEW_ROWS:
         rows = (weight @ rows.T).T.contiguous()
@@ -32,6 +32,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     else:
         rows = functional.linear(rows, weight, bias)
     return rows.view(*x.shape[:-1], -1)
+
+
+def linear_each(x: Tensor, weights: Tensor) -> Tensor:
+    """`x @ weights.mT`, for [items, rows, inputs] and [items, outputs, inputs]."""
+    return torch.stack(list(map(linear, x, weights))) if _suits_onednn(x, weights[0]) else x @ weights.mT
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return AVX512 and x.is_cpu and x.dtype == weight.dtype == torch.float32 and weight.numel() >= LARGE_WEIGHT
 
 
 class QuickLinear(nn.Linear):

@@ -34,6 +34,15 @@ def test_a_product_and_its_gradients_equal_torchs(by_onednn, rows, inputs, outpu
     torch.testing.assert_close(*results, atol=2e-3, rtol=1e-4)
 
 
+def test_a_stack_of_large_products_and_its_gradients_equal_torchs(monkeypatch):
+    monkeypatch.setattr(products, "AVX512", torch.backends.mkldnn.is_available())
+    torch.manual_seed(0)
+    x, weights = torch.randn(3, 20, 256, requires_grad=True), torch.randn(3, 300, 256, requires_grad=True)
+    outputs, slope = (products.linear_each(x, weights), x @ weights.mT), torch.randn(3, 20, 300)
+    results = [(y, *torch.autograd.grad(y, [x, weights], slope)) for y in outputs]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
+
+
 def test_memory_does_not_grow_with_the_number_of_shapes():
     script = """
 import psutil, torch

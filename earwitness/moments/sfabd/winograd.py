@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from earwitness.products import AVX512, linear
+from earwitness.products import linear_each
 
 CELLS_AT_ONCE = 4096
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
@@ -32,8 +32,7 @@ def convolve(x: Tensor, weight: Tensor) -> Tensor:
         cells = some.permute(2, 3, 0, 1).reshape(side, -1)
         points = into @ (into @ cells).view(6 * tiles, side, -1)  # [6 T, 6 T, B C]
         points = points.view(6, tiles, 6, -1).transpose(1, 2).reshape(36, -1, channels)
-        products = torch.stack(list(map(linear, points, kernels))) if AVX512 else points @ kernels.mT
-        products = products.view(6, 6, tiles, -1).transpose(1, 2).reshape(6 * tiles, -1)
+        products = linear_each(points, kernels).view(6, 6, tiles, -1).transpose(1, 2).reshape(6 * tiles, -1)
         cells = back @ (back @ products).view(side, 6 * tiles, -1)
         results.append(cells.view(side, side, len(some), -1).permute(2, 0, 1, 3))
     return torch.cat(results).permute(0, 3, 1, 2)
