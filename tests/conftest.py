@@ -1,5 +1,6 @@
 import os
 
+import huggingface_hub.constants
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,26 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+REHEARSING = os.environ.get("EARWITNESS_TEST_REHEARSE_GPU") == "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or REHEARSING):
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def device():
+    """For the tests marked `gpu`, which can be rehearsed on a CPU."""
+    return "cpu" if REHEARSING else "cuda"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Nothing that a test remembers reaches the user's cache. Downloaded models stay where they are."""
+    os.environ.setdefault("HF_HOME", huggingface_hub.constants.HF_HOME)
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
