@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.errors import UserError, require
 
 if TYPE_CHECKING:  # A learner's arithmetic needs clips, and must run with torch, transformers and PEFT alone.
@@ -21,6 +20,26 @@ SHORTEST = SAMPLE_RATE // 10
 """Shorter clips are padded with silence to this many samples, which every encoder turns into a token."""
 BLOCK_SAMPLES = 1 << 21
 LONGEST_HOURS, LOWEST_RATE = 100, 1000
+AUDIO_SUFFIXES = (
+    *(
+        ".wav",
+        ".wave",
+        ".w64",
+        ".rf64",
+        ".bwf",
+        ".aif",
+        ".aiff",
+        ".aifc",
+        ".au",
+        ".snd",
+        ".caf",
+        ".sph",
+        ".flac",
+        ".wv",
+    ),
+    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".aac", ".m4a", ".m4b", ".mp4", ".mov", ".3gp", ".webm", ".mka", ".mkv"),
+)
+"""What a search of a folder takes for audio. A file that is named is decoded by its content, whatever its suffix."""
 
 Source = str | BinaryIO
 """A path, a URI, or an open file with a `name`."""
@@ -33,14 +52,13 @@ class Clip:
     path: str
     samples: int
     silent: bool = False
-    modified: float = 0
-    """When a local file was last written, so that no cache outlives an edit."""
+    digest: str = ""
+    """Of the file's content, so that no result outlives an edit. Silence has none."""
 
     @classmethod
     def probe(cls, path: str) -> "Clip":
         frames, rate = measure(path)
-        modified = 0 if storage.is_remote(path) else os.path.getmtime(storage.absolute(path))
-        return cls(path, max(SHORTEST, math.ceil(frames * SAMPLE_RATE / rate)), modified=modified)
+        return cls(path, max(SHORTEST, math.ceil(frames * SAMPLE_RATE / rate)), digest=digests.of_file(path))
 
     @property
     def seconds(self) -> float:
@@ -53,11 +71,11 @@ class Clip:
         """Zeros of the same length. It has no path, so that silences of one length are one clip."""
         return Clip("", self.samples, silent=True)
 
-    def load(self) -> np.ndarray:
-        """Exactly `samples` samples, so that a prompt's placeholders always equal the encoder's rows."""
-        waveform = np.zeros(self.samples, np.float32)
+    def load(self, rate: int = SAMPLE_RATE) -> np.ndarray:
+        """Exactly `seconds` of audio, so that a prompt's placeholders always equal the encoder's rows."""
+        waveform = np.zeros(math.ceil(self.samples * rate / SAMPLE_RATE), np.float32)
         if not self.silent:
-            heard = excerpt(self.path, SAMPLE_RATE, 0, self.seconds)[: self.samples]
+            heard = excerpt(self.path, rate, 0, self.seconds)[: len(waveform)]
             waveform[: len(heard)] = heard
         return waveform
 

@@ -3,16 +3,22 @@
 import hashlib
 import os
 import posixpath
+import stat
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import fsspec
 from filelock import FileLock
 
-from earwitness.errors import UserError
+from earwitness.errors import UserError, require, without_secrets
+
+SETTLED_SECONDS = 2
+"""The coarsest tick of a file system's clock. A second write within one tick leaves the file's times as they were."""
 
 
 def is_remote(location: str) -> bool:
@@ -74,6 +80,42 @@ def digest(location: str) -> str:
     return hashlib.sha256(read_bytes(location)).hexdigest()[:16]
 
 
+def version(location: str) -> str | None:
+    """A text that stands for one file's present content, and is found without reading it. None if there is no such."""
+    try:
+        if is_remote(location):
+            system, path = locate(location)
+            # A web server makes its ETag from a size and a time, which a rewrite can keep.
+            details = {} if location.startswith("http") else system.info(path)
+            tag = details.get("ETag") or details.get("etag")
+            return ascii([without_secrets(location), details["size"], tag]) if tag else None
+        path = absolute(location)
+        found = os.stat(path)
+    except Exception:  # Reading the file gives the message.
+        return None
+    # A program can restore the time of modification, but not that of the inode's last change.
+    settled = time.time() - found.st_ctime > SETTLED_SECONDS
+    return f"{path!a} {found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}" if settled else None
+
+
+@contextmanager
+def reading(location: str) -> Iterator[BinaryIO]:
+    with _reaching(location):
+        try:
+            if is_remote(location):
+                system, path = locate(location)
+                file = system.open(path)
+            else:
+                path = absolute(location)
+                # Opening a pipe can block for ever, and a device may have no end.
+                require(stat.S_ISREG(os.stat(path).st_mode), f"cannot open {location}: it is not a file. Fix the path.")
+                file = open(path, "rb")  # noqa: SIM115
+        except OSError as error:
+            raise UserError(f"cannot open {location}: {error.strerror or 'not found'}. Fix the path.") from error
+        with file:
+            yield file
+
+
 def read_bytes(location: str) -> bytes:
     system, path = locate(location)
     with _reaching(location):
@@ -120,8 +162,12 @@ def remove(location: str) -> None:
 
 
 def cache_folder(kind: str) -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "earwitness", kind)
-    folder.mkdir(parents=True, exist_ok=True)
+    """Only this user can enter it, since it holds copies of their data and what was found in it."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "earwitness", kind)
+    for level in (folder.parent, folder):
+        level.mkdir(0o700, parents=True, exist_ok=True)
+        if level.stat().st_mode & 0o077:
+            level.chmod(0o700)
     return folder
 
 
