@@ -1,7 +1,7 @@
 """The one run-folder class. The same command on the same folder resumes; nothing of a user's is replaced."""
 
-import importlib.metadata
 import json
+import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,17 +12,18 @@ from typing import Any
 import filelock
 import yaml
 
-from earwitness import storage
+from earwitness import provenance, storage
 from earwitness.errors import UserError, require
-from earwitness.settings import as_dict, fixed_settings
+from earwitness.provenance import CONFIG, FORMAT, RESUMES
 from earwitness.tables import json_lines
 
-FORMAT = 1
-CONFIG, SUMMARY, REPORT = "config.yaml", "summary.json", "report.html"
+log = logging.getLogger(__name__)
+
+SUMMARY, REPORT = "summary.json", "report.html"
 UPLOAD_EVERY_SECONDS = 120
-_PACKAGES = ("earwitness", "torch", "transformers", "peft", "deepspeed", "ray", "vllm")
 
 Record = dict[str, Any]
+Digests = Mapping[str, Any]
 
 
 class Run:
@@ -33,8 +34,18 @@ class Run:
 
     @classmethod
     @contextmanager
-    def open(cls, job: str, settings: Any, inputs: Mapping[str, Any], outputs: Sequence[str]) -> Iterator["Run"]:
-        """Claim `settings.out`. `inputs` are hashes of what the job reads; `outputs` are the names it writes."""
+    def open(
+        cls,
+        job: str,
+        settings: Any,
+        inputs: Digests,
+        outputs: Sequence[str],
+        format_1: Callable[[], Digests] | None = None,
+    ) -> Iterator["Run"]:
+        """Claim `settings.out`. `inputs` are digests of what the job reads; `outputs` are the names it writes.
+
+        For a folder of format 1, `format_1()` gives the hashes of the same inputs as that format made them.
+        """
         location = storage.absolute(settings.out)
         with ExitStack() as stack:
             if storage.is_remote(location):
@@ -42,7 +53,8 @@ class Run:
             else:
                 run = cls(location, Path(location))
                 stack.enter_context(_lock(run.local))
-            run._claim(job, settings, inputs, [*outputs, SUMMARY, REPORT])
+            run._claim(job, settings, inputs, [*outputs, SUMMARY, REPORT, RESUMES], format_1 or (lambda: inputs))
+            run._follow_move(outputs)
             yield run
 
     def path(self, name: str) -> str:
@@ -109,35 +121,54 @@ class Run:
             storage.remove(self.path(unfinished))
         return records
 
-    def _claim(self, job: str, settings: Any, inputs: Mapping[str, Any], outputs: Sequence[str]) -> None:
+    def _claim(
+        self, job: str, settings: Any, inputs: Digests, outputs: Sequence[str], format_1: Callable[[], Digests]
+    ) -> None:
         present = [name for name in storage.names_in(self.location) if name.removesuffix(".unfinished") in outputs]
-        stored = self._stored_config()
+        config, stored = provenance.new_config(job, settings, inputs), provenance.stored_config(self.location)
         if stored is None:
             taken = present + [CONFIG] * self.has(CONFIG)
             require(not taken, f"{self.location} holds {', '.join(taken)}, not from a run. Choose another --out.")
         else:
-            provenance = stored["provenance"]
-            require(provenance["format"] <= FORMAT, f"A newer Earwitness wrote {self.location}. Upgrade this one.")
-            require(provenance["job"] == job, f"{self.location} is a run of {provenance['job']}. Choose another --out.")
-            if present:  # With nothing stored yet, a corrected command may take the folder over.
-                then = fixed_settings(settings, stored) | provenance["inputs"]
-                self._refuse_changes(then, fixed_settings(settings, as_dict(settings)) | dict(inputs))
-        provenance = {"format": FORMAT, "job": job, "inputs": dict(inputs), "packages": _versions()}
-        config = as_dict(settings) | {"provenance": provenance}
-        self.write(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
+            origin = stored["provenance"]
+            require(origin["format"] <= FORMAT, f"A newer Earwitness wrote {self.location}. Upgrade this one.")
+            require(origin["job"] == job, f"{self.location} is a run of {origin['job']}. Choose another --out.")
+        if stored is None or not present:  # With nothing stored yet, a corrected command may take the folder over.
+            self.write(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
+            return
+        self._refuse_changes(settings, inputs, stored, format_1)
+        if not self.has(SUMMARY):
+            self._note_resume(provenance.resume_record(settings, config, stored))
 
-    def _stored_config(self) -> Record | None:
-        try:
-            stored = yaml.safe_load(self.read(CONFIG)) if self.has(CONFIG) else None
-        except yaml.YAMLError:
-            return None
-        return stored if isinstance(stored, dict) and "provenance" in stored else None
-
-    def _refuse_changes(self, then: Record, now: Record) -> None:
-        changes = [f"  {key}: was {then[key]!r}, now {now.get(key)!r}" for key in then if then[key] != now.get(key)]
-        if changes:
+    def _refuse_changes(self, settings: Any, inputs: Digests, stored: Record, format_1: Callable[[], Digests]) -> None:
+        then = stored["provenance"]["inputs"]
+        if stored["provenance"]["format"] == 1:
+            if resumes := self.read_records(RESUMES):  # Its first resume recorded the digests.
+                then = resumes[0]["inputs"]
+            else:
+                inputs = {name: value for name, value in format_1().items() if name in then}
+                log.warning("%s is of format 1, which knew audio only by its name and length.", self.location)
+        if changes := provenance.changes(settings, inputs, stored, then):
             heading = f"{self.location} holds a run with other settings or inputs:"
-            raise UserError("\n".join([heading, *changes, "Restore them to resume, or choose another --out."]))
+            raise UserError("\n  ".join([heading, *changes]) + "\nRestore them to resume, or choose another --out.")
+
+    def _note_resume(self, record: Record) -> None:
+        earlier = self.read_records(RESUMES)
+        if record != earlier[-1] if earlier else any(record.values()):
+            self.write(RESUMES, json_lines([*earlier, record]))
+
+    def _follow_move(self, outputs: Sequence[str]) -> None:
+        """A summary's paths of outputs lead to where the folder is now."""
+
+        def moved(value: Any) -> Any:
+            if not (isinstance(value, str) and value == storage.absolute(value)):
+                return value
+            parts = value.split("/")
+            names = ["/".join(parts[start:]) for start, part in enumerate(parts) if part in outputs]
+            return next((self.path(name) for name in names if self.has(name)), value)
+
+        if (summary := self.summary) and (now := {key: moved(value) for key, value in summary.items()}) != summary:
+            self.finish(now)
 
 
 @contextmanager
@@ -151,8 +182,3 @@ def _lock(folder: Path) -> Iterator[None]:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     with lock:
         yield
-
-
-def _versions() -> dict[str, str]:
-    found = (next(iter(importlib.metadata.distributions(name=name)), None) for name in _PACKAGES)
-    return {name: package.version for name, package in zip(_PACKAGES, found, strict=True) if package}

@@ -1,22 +1,29 @@
 """What every job does around its stages: read its settings, and turn errors into messages."""
 
 import dataclasses
+import itertools
 import json
 import logging
+import operator
 import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
 from types import NoneType
 from typing import Any, TypeVar, get_args, get_origin
 
 import jsonargparse
+import yaml
 
 import actors  # noqa: F401  It turns telemetry off.
 from earwitness.errors import UserError, require
+from earwitness.provenance import stored_config
 from earwitness.qa.verdict import Verdict
-from jobs.config_files import CONFIGS, group_of, read_config
+from earwitness.settings import as_dict, by_name, covering, unused_settings
+from jobs.config_files import CONFIGS, group_of, read_config, require_unique_keys
 from jobs.paths import anchor_paths
 
 Settings = TypeVar("Settings")
@@ -40,6 +47,7 @@ def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | Non
 
 def parse(kind: type[Settings], arguments: Sequence[str], about: str | None, defaults: Sequence[str] = ()) -> Settings:
     """Flags override `--config` files, which override our configs named in `defaults`, and then the class."""
+    flags = _flags(kind, arguments)
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
     parser = jsonargparse.ArgumentParser(
         description=about, exit_on_error=False, default_config_files=[str(CONFIGS / name) for name in defaults]
@@ -48,10 +56,40 @@ def parse(kind: type[Settings], arguments: Sequence[str], about: str | None, def
     parser.add_class_arguments(kind)
     parser.add_argument("--provenance", type=dict, help=jsonargparse.SUPPRESS)  # So that a run's config.yaml loads.
     try:
-        values = parser.parse_args(_spelled_out(kind, arguments)).as_dict()
+        values = parser.parse_args([word for flag in flags for word in flag]).as_dict()
     except jsonargparse.ArgumentError as error:
         raise UserError(f"{error}\nRun with --help to see every setting.") from error
-    return anchor_paths(_build(kind, values))
+    settings = anchor_paths(_build(kind, values))
+    configs = [json.loads(text) for name, *texts in flags[1:] if name == "--config" for text in texts]
+    inherited = [json.loads(read_config(kind, str(CONFIGS / name))) for name in defaults]
+    inherited += [config for config in configs if "provenance" in config]
+    refuse_unused(settings, unused_settings(settings), [name.removeprefix("--") for name, *_ in flags[1:]], inherited)
+    return settings
+
+
+def refuse_unused(
+    settings: Any, unused: Mapping[str, str], flags: Sequence[str] = (), inherited: Sequence[Mapping[str, Any]] = ()
+) -> None:
+    """Refuse each of the `unused` settings that is among the `flags`, or that a config has changed.
+
+    Values that the user did not choose pass: those `inherited` from our defaults or from a run's config.yaml.
+    So do those of a run of format 1 in `--out`, which took any setting and must still resume.
+    """
+    values = by_name(settings, as_dict(settings))
+    passing = [by_name(settings, config) for config in ({}, *inherited)]
+    given = {
+        name: unused[group]
+        for name, value in values.items()
+        if (group := covering(name, unused)) and (covering(name, flags) or all(value != x.get(name) for x in passing))
+    }
+    stored = stored_config(settings.out) if given and getattr(settings, "out", None) else None
+    taken = by_name(settings, stored) if stored and stored["provenance"]["format"] == 1 else {}
+    refused = [
+        f"--{name} has no effect {reason}. Leave it out."
+        for name, reason in given.items()
+        if name not in taken or taken[name] != values[name]
+    ]
+    require(not refused, "\n".join(refused))
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -75,24 +113,56 @@ def _build(kind: Any, value: Any, name: str = "") -> Any:
     )
 
 
-def _spelled_out(kind: Any, arguments: Sequence[str]) -> list[str]:
-    """Take `--skip-bad` for `--skip_bad true`, `--scores a b` for a list, and a bare name for one of our configs."""
-    flags: list[list[str]] = [[]]
+def _flags(kind: Any, arguments: Sequence[str]) -> list[list[str]]:
+    """The words before any flag, and then each flag with its values, spelled as jsonargparse wants them."""
+    typed: list[list[str]] = [[]]
     for argument in arguments:
         if flag := re.fullmatch(r"--([\w.-]+)(?:=(.*))?", argument, re.DOTALL):
-            flags.append([f"--{flag[1].replace('-', '_')}", *filter(None, [flag[2]])])
+            typed.append([f"--{flag[1].replace('-', '_')}", *filter(None, [flag[2]])])
         else:
-            flags[-1].append(argument)
-    types, spelled = dict(_types_by_flag(kind, "--")), flags[0]
-    for name, *values in flags[1:]:
+            typed[-1].append(argument)
+    fields, flags = dict(_fields_by_flag(kind, "--")), typed[:1]
+    earlier: dict[str, list[str]] = {}
+    for name, *values in typed[1:]:
         if name == "--config":
             values = [read_config(kind, value) for value in values]
-        elif types.get(name) is bool and not values:
-            values = ["true"]
-        elif (items := _item_type(types.get(name))) and values and not re.fullmatch(r"\[.*\]|null", values[0]):
-            values = [json.dumps(values) if items not in (int, float) else f"[{','.join(values)}]"]
-        spelled += [name, *values]
-    return spelled
+            _refuse_overridden(earlier, values)
+        elif name in fields:
+            values = earlier[name] = _spelled_out(name, fields[name], values, earlier.get(name))
+        flags.append([name, *values])
+    return flags
+
+
+def _spelled_out(name: str, field: dataclasses.Field[Any], words: list[str], before: list[str] | None) -> list[str]:
+    """A repeated flag adds to a list and replaces a plain value. A second file or mapping would look like an addition."""
+    if (item := _item_type(field.type)) and words and words != ["null"]:
+        kept = json.loads(before[0]) or [] if before else []
+        return [json.dumps(kept + _items(words, item))]
+    if mapping := get_origin(field.type) is dict:
+        require_unique_keys(" ".join(words), name)
+    if mapping or field.metadata.get("input"):
+        require(before in (None, words), f"{name} is given twice, and the first would be lost. Give it once.")
+    return words or ["true"] * (field.type is bool)
+
+
+def _refuse_overridden(flags: Mapping[str, list[str]], configs: Sequence[str]) -> None:
+    for (name, words), config in itertools.product(flags.items(), configs):
+        with suppress(KeyError, TypeError):  # The config does not set it.
+            value = reduce(operator.getitem, name.removeprefix("--").split("."), json.loads(config))
+            require(
+                words in ([value], [json.dumps(value)]),
+                f"{name} has no effect, since the --config after it sets it again. Put it after --config.",
+            )
+
+
+def _items(words: Sequence[str], kind: Any) -> list[Any]:
+    """The items of `--scores a b` or of `--scores [a, b]`."""
+    if kind in (int, float) and not (words and words[0].startswith("[")):
+        words = [f"[{','.join(words)}]"]
+    if len(words) == 1 and re.fullmatch(r"\[.*\]", words[0], re.DOTALL):
+        with suppress(yaml.YAMLError):  # Then it is a text in brackets.
+            return jsonargparse.get_loader("yaml")(words[0])
+    return list(words)
 
 
 def _item_type(kind: Any) -> Any:
@@ -100,9 +170,9 @@ def _item_type(kind: Any) -> Any:
     return next((get_args(x)[0] for x in (kind, *get_args(kind)) if get_origin(x) in (list, tuple)), None)
 
 
-def _types_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+def _fields_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, dataclasses.Field[Any]]]:
     for field in dataclasses.fields(kind):
         if dataclasses.is_dataclass(field.type):
-            yield from _types_by_flag(field.type, f"{prefix}{field.name}.")
+            yield from _fields_by_flag(field.type, f"{prefix}{field.name}.")
         else:
-            yield prefix + field.name, field.type
+            yield prefix + field.name, field

@@ -31,9 +31,11 @@ def test_only_resources_and_logging_may_change_on_resuming(settings):
     with open_run(settings) as run:
         run.write("rows.jsonl", b"")
     with open_run(replace(settings, learners=4, train="/moved.jsonl")) as run:
-        assert "learners: 4" in run.read("config.yaml").decode()
+        assert "learners: 1" in run.read("config.yaml").decode()
+        changed = {"train": "/moved.jsonl", "learners": 4}
+        assert run.read_records("resumes.jsonl") == [{"settings": changed, "packages": {}}]
     changed = replace(settings, optimizer=Optimizer(learning_rate=0.1))
-    difference = r"optimizer.learning_rate: was 7e-07, now 0.1\n  train: was 'abc', now 'xyz'"
+    difference = r"optimizer.learning_rate: was 7e-07, now 0.1\n  train: its content was 'abc', now 'xyz'"
     with pytest.raises(UserError, match=difference), open_run(changed, data="xyz"):
         pass
     with pytest.raises(UserError, match="is a run of job"), open_run(settings, job="other"):
