@@ -1,12 +1,15 @@
 """What the models read: stretches of recordings, with queries about them. Times here are in rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from earwitness.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class HostArrays:
+    """A batch's small tensors again, for Python to read without waiting for a GPU."""
+
+    lengths: np.ndarray
+    owner: np.ndarray
+    windows: np.ndarray
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
 class Batch:
     """Axes: B stretches, L rows, S queries, T tokens, G windows."""
 
@@ -39,6 +52,7 @@ class Batch:
     windows: Tensor  # [S, G, 2]
     counts: Tensor  # [S]
     negative: Tensor  # [S] A query of the batch that is not true of this one's recording, or -1.
+    host: HostArrays
 
     @classmethod
     def of(cls, stretches: Sequence[Stretch]) -> "Batch":
@@ -50,18 +64,30 @@ class Batch:
             return next((other for other in others if asked[other].text not in stretches[owners[index]].true_texts), -1)
 
         states = [np.zeros((0, 0)) if query.states is None else query.states for query in asked]
+        rows, lengths = _padded([stretch.rows for stretch in stretches])
+        windows, counts = _padded([query.windows for query in asked])
         return cls(
-            *_padded([stretch.rows for stretch in stretches]),
+            rows,
+            lengths,
             torch.tensor(owners),
             [query.text for query in asked],
             *_padded(states),
-            *_padded([query.windows for query in asked]),
+            windows,
+            counts,
             torch.tensor([negative(index) for index in range(len(asked))]),
+            HostArrays(lengths.numpy(), np.array(owners), windows.numpy(), counts.numpy()),
         )
 
     def to(self, device: torch.device) -> "Batch":
-        values = (getattr(self, field.name) for field in fields(self))
-        return Batch(*(x.to(device) if isinstance(x, Tensor) else x for x in values))  # type: ignore[arg-type]
+        return self._map(lambda tensor: to_device(tensor, device))
+
+    def pin_memory(self) -> "Batch":
+        """A DataLoader calls this on a thread of its own."""
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        changed: dict[str, Any] = {name: change(x) for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, **changed)
 
     @property
     def real_rows(self) -> Tensor:

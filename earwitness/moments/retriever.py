@@ -74,8 +74,8 @@ class Retriever(nn.Module):
         proposed = torch.cat([proposals.windows, proposals.scores[..., None]], dim=-1).double().cpu().numpy()
         saliency = (self.evidence(batch, sentences)[1] if self.evidence else proposals.saliency).cpu().numpy()
         found = []
-        for own, rows, owner in zip(proposed, saliency, batch.owner.tolist(), strict=True):
-            own, rows = own[(own[:, 2] >= 0) & (own[:, 1] > own[:, 0])], rows[: int(batch.lengths[owner])]
+        for own, rows, owner in zip(proposed, saliency, batch.host.owner, strict=True):
+            own, rows = own[(own[:, 2] >= 0) & (own[:, 1] > own[:, 0])], rows[: batch.host.lengths[owner]]
             if self.evidence:
                 own = rank_with_evidence(own, rows, row_seconds[owner], self.blueprint.evidence.model_share, WINDOWS)
                 rows = 1 / (1 + np.exp(-rows.clip(-30, 30)))

@@ -93,9 +93,8 @@ def train_retriever(task: Task, device: str, watcher: Listener | None = None, un
         metrics = Metrics(run, done, watcher) if worker.rank == 0 else None
         last = min(until or settings.epochs, settings.epochs)
         steps = range(done * task.steps_an_epoch + 1, last * task.steps_an_epoch + 1)
-        batches = DataLoader(
-            Shards(task, worker.rank, worker.ranks), None, sampler=steps, num_workers=2 * (device == "cuda")
-        )
+        shards, on_gpu = Shards(task, worker.rank, worker.ranks), device == "cuda"
+        batches = DataLoader(shards, None, sampler=steps, num_workers=2 * on_gpu, pin_memory=on_gpu)
         numbered = zip(steps, batches, strict=True)
         for epoch in (bar := tqdm(range(done + 1, last + 1), "Training", unit="epoch", disable=not metrics)):
             started, sums = time.perf_counter(), torch.zeros((), device=device)

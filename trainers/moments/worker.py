@@ -15,7 +15,11 @@ from earwitness.moments.predictions import Prediction
 from earwitness.moments.retriever import Retriever
 from earwitness.moments.search import search_features
 from earwitness.optimizer import Optimizer
+from trainers.moments.batch_norm import synchronise_batch_norm
 from trainers.sharding import shard
+
+STEPS_A_CHECK = 16
+"""Looking at the gradients' norms waits for a GPU, so that is done for this many steps at once."""
 
 
 class Worker:
@@ -23,7 +27,7 @@ class Worker:
         together = distributed.is_initialized()
         self.rank, self.ranks = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
         if together and device == "cuda":
-            retriever = nn.SyncBatchNorm.convert_sync_batchnorm(retriever)
+            synchronise_batch_norm(retriever)
         self.retriever, self.clip_norm = retriever.to(device), optimizer.clip_norm or float("inf")
         # SFABD's text model has no gradient until its epoch comes.
         self.model = (
@@ -36,6 +40,7 @@ class Worker:
         self.adam = torch.optim.AdamW(
             groups, betas=(0.9, optimizer.beta2), weight_decay=optimizer.weight_decay, fused=True
         )
+        self._unchecked_norms: list[torch.Tensor] = []
 
     def step(self, batch: Batch, epoch: int, rate_share: float) -> torch.Tensor:
         """Update on the mean of the ranks' gradients, and give this rank's terms and the gradient's norm."""
@@ -45,7 +50,9 @@ class Worker:
         torch.stack(list(terms.values())).sum().backward()
         # The evidence shares no weight with the backbone, so neither's gradient may scale the other's.
         norms = [nn.utils.clip_grad_norm_(part.parameters(), self.clip_norm) for part in self.retriever.children()]
-        require(torch.stack(norms).isfinite().all(), "The gradient is not finite. Lower the learning rate.")
+        self._unchecked_norms.append(torch.stack(norms))
+        if len(self._unchecked_norms) == STEPS_A_CHECK:
+            self._check_gradients()
         for group in self.adam.param_groups:
             group["lr"] = group["peak"] * rate_share
         self.adam.step()
@@ -54,6 +61,7 @@ class Worker:
 
     def predict(self, features: Features, queries: Sequence[Query]) -> dict[str, Prediction]:
         """Every query exactly once, however many ranks there are."""
+        self._check_gradients()
         self.retriever.eval()
         for buffer in self.retriever.buffers() if self.ranks > 1 else ():
             if buffer.is_floating_point():
@@ -65,6 +73,7 @@ class Worker:
         return {key: prediction for part in everyone for key, prediction in part.items()}
 
     def checkpoint(self, epoch: int) -> Checkpoint:
+        self._check_gradients()
         tensors = {f"weight/{name}": weight for name, weight in self.retriever.weights().items()}
         for name, parameter in self.retriever.named_parameters():
             tensors |= {f"{kind}/{name}": value for kind, value in self.adam.state.get(parameter, {}).items()}
@@ -79,3 +88,10 @@ class Worker:
                 self.adam.state[parameter] = {
                     kind: torch.tensor(x, device=parameter.device) for kind, x in stored.items()
                 }
+
+    def _check_gradients(self) -> None:
+        """It comes before anything is made of the weights, so a bad update reaches no record and no checkpoint."""
+        if self._unchecked_norms:
+            finite = torch.cat(self._unchecked_norms).isfinite().all()
+            require(finite, "The gradient is not finite. Lower the learning rate.")
+            self._unchecked_norms.clear()

@@ -22,9 +22,8 @@ class Paste:
     def applied(self, rows: Tensor) -> Tensor:
         """A copy of [rows, width] with the blend in it."""
         pasted, place = rows.clone(), slice(self.start, self.start + len(self.source))
-        pasted[place] = functional.normalize(
-            SOURCE_WEIGHT * rows[list(self.source)] + (1 - SOURCE_WEIGHT) * rows[place]
-        )
+        source = rows[self.source.start : self.source.stop : self.source.step]
+        pasted[place] = functional.normalize(SOURCE_WEIGHT * source + (1 - SOURCE_WEIGHT) * rows[place])
         return pasted
 
 

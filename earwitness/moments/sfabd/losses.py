@@ -51,8 +51,9 @@ def false_negatives(to_moments: Tensor, owns: Tensor, to_bank: Tensor, negatives
     average = (similarity * negatives).sum(dim=1) / negatives.sum(dim=1).clamp(min=1)
     rate = (slope * ((targets * owns).sum(dim=0) / owns.sum(dim=0) - average)).clamp(0, 1)
     candidates = negatives & (similarity > (targets * owns).amax(dim=0)[:, None])
-    removed = (rate * candidates.sum(dim=1)).floor()
-    order = (similarity * candidates).topk(int(removed.max())).indices
+    removed = (rate * candidates.sum(dim=1)).floor().nan_to_num()
+    # A GPU sorts them all sooner than it says how many are needed.
+    order = (similarity * candidates).topk(int(removed.max()) if removed.is_cpu else candidates.shape[1]).indices
     return torch.zeros_like(negatives).scatter(
         1, order, torch.arange(order.shape[1], device=order.device) < removed[:, None]
     )

@@ -13,6 +13,7 @@ from earwitness.moments.sfabd.augmentation import draw_paste
 from earwitness.moments.sfabd.encoders import MaskedConvNet, MaskedResNet
 from earwitness.moments.sfabd.proposal_map import ProposalMap, aggregation
 from earwitness.moments.sfabd.text import QueryEncoder
+from earwitness.transfer import to_device
 
 LOGIT_SCALE, PROPOSED = 10, 10
 
@@ -107,7 +108,8 @@ class Sfabd(Backbone):
         bank = proposals[-1, :stretches].flatten(0, 1)
         negatives = torch.ones(len(everyone), stretches, each.shape[1], dtype=torch.bool, device=each.device)
         negatives[everyone, batch.owner] = overlaps <= 0.5
-        negatives[query_of, batch.owner[query_of], positive] = False
+        # A Python False would be copied to a GPU, which waits.
+        negatives[query_of, batch.owner[query_of], positive] = negatives.new_zeros(())
         to_bank = queries[-1] @ bank.T
         doubtful = losses.false_negatives(
             moments @ queries[-1].T, owns, to_bank, negatives.flatten(1), settings.sbd_slope
@@ -127,9 +129,10 @@ class Sfabd(Backbone):
     def _augmented(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The stretches and one more copy for each query that SFA changes, each query's copy, and all targets."""
         rng = np.random.default_rng(int(torch.randint(1 << 62, ())))
-        copies, lengths, copy_of = [batch.rows], batch.lengths.tolist(), batch.owner.tolist()
-        shares, targets, query_of = (batch.windows / batch.lengths[batch.owner, None, None]).tolist(), [], []
-        for query, count in enumerate(batch.counts.tolist()):
+        host, targets, query_of = batch.host, [], []
+        copies, lengths, copy_of = [batch.rows], host.lengths.tolist(), host.owner.tolist()
+        shares = (host.windows / host.lengths[host.owner, None, None].astype(np.float32)).tolist()
+        for query, count in enumerate(host.counts):
             own, owner = [(start, end) for start, end in shares[query][:count]], copy_of[query]
             if rng.random() < self.settings.augment and (
                 paste := draw_paste(own, lengths[owner], self.settings.halve, rng)
@@ -140,7 +143,9 @@ class Sfabd(Backbone):
                 own.append(paste.window)
             targets += own
             query_of += [query] * len(own)
-        indices = (torch.tensor(values, device=batch.rows.device) for values in (lengths, copy_of, targets, query_of))
+        indices = (
+            to_device(torch.tensor(values), batch.rows.device) for values in (lengths, copy_of, targets, query_of)
+        )
         return torch.cat(copies), next(indices), next(indices), next(indices), next(indices)
 
     def _proposals(self, rows: Tensor, lengths: Tensor) -> Tensor:

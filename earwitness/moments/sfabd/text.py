@@ -2,15 +2,28 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
 
 from earwitness.errors import UserError
 from earwitness.moments.batches import masked_mean
 from earwitness.moments.encoders.base import load_text_model, tokenize
+from earwitness.transfer import to_device
 
 MOST_TOKENS = 128
+ALWAYS_MASKED = "sdpa_always_masked"
+
+
+def _sdpa_mask(**arguments: Any) -> Tensor:
+    """transformers would first look for padding, to skip the mask if there is none. That waits for a GPU."""
+    return AttentionMaskInterface()["sdpa"](**arguments | {"allow_is_bidirectional_skip": False})
+
+
+AttentionInterface.register(ALWAYS_MASKED, AttentionInterface()["sdpa"])
+AttentionMaskInterface.register(ALWAYS_MASKED, _sdpa_mask)
 
 
 class QueryEncoder(nn.Module):
@@ -22,6 +35,8 @@ class QueryEncoder(nn.Module):
             raise UserError(
                 f"Cannot load {name}: {' '.join(str(error).split())[:300]} Check --sfabd.text_model."
             ) from error
+        if self.model.config._attn_implementation == "sdpa":
+            self.model.set_attn_implementation(ALWAYS_MASKED)
         self.from_epoch = from_epoch
         self.model.requires_grad_(from_epoch is not None)
         self._frozen = lru_cache(100_000)(self._read_alone)
@@ -38,7 +53,6 @@ class QueryEncoder(nn.Module):
         return self._encode([text])[0].float()
 
     def _encode(self, texts: Sequence[str]) -> Tensor:
-        inputs = tokenize(self.tokenizer, texts, MOST_TOKENS).to(self.model.device)
-        return masked_mean(
-            self.model(inputs.input_ids, attention_mask=inputs.attention_mask).last_hidden_state, inputs.attention_mask
-        )
+        inputs = tokenize(self.tokenizer, texts, MOST_TOKENS)
+        ids, mask = (to_device(x, self.model.device) for x in (inputs.input_ids, inputs.attention_mask))
+        return masked_mean(self.model(ids, attention_mask=mask).last_hidden_state, mask)

@@ -74,7 +74,7 @@ class Encoder(nn.Module):
         local = heard + random_walk(heard + nearby, text_centres, rows)
 
         closest = (unit(audio_centres) @ unit(text_centres).mT).mean(dim=2).argmax(dim=1)
-        x = torch.cat([audio_centres[torch.arange(len(closest)), closest][:, None], local], dim=1)
+        x = torch.cat([audio_centres.take_along_dim(closest[:, None, None], dim=1), local], dim=1)
         position = torch.cat([self.summary_position.expand(len(x), 1, -1), position], dim=1)
         for layer in self.layers:
             x = layer(x, position, functional.pad(rows, (1, 0), value=True))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from earwitness.moments.batches import overlap
+from earwitness.transfer import to_device
 
 SPAN_WEIGHT, GIOU_WEIGHT, LABEL_WEIGHT = 10, 1, 4
 VARIFOCAL_ALPHA, VARIFOCAL_GAMMA, BACKGROUND_WEIGHT = 0.75, 2, 0.1
@@ -24,18 +25,17 @@ def iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def match(spans: Tensor, logits: Tensor, targets: Tensor, counts: Tensor) -> Tensor:
+def match(spans: Tensor, logits: Tensor, targets: Tensor, counts: np.ndarray) -> Tensor:
     """Rows of (layer, query, moment, window). Each query meets only its own windows, in one copy to the CPU."""
     pairs = spans[:, :, :, None], targets[:, None]
     costs = SPAN_WEIGHT * (pairs[0] - pairs[1]).abs().sum(dim=-1) - GIOU_WEIGHT * iou_and_giou(*pairs)[1]
     table = (costs - LABEL_WEIGHT * logits.sigmoid()[..., None]).nan_to_num().cpu().numpy()
-    sizes = counts.tolist()
     matched = [
         (layer, query, moment, window)
         for layer, query in np.ndindex(table.shape[:2])
-        for moment, window in zip(*linear_sum_assignment(table[layer, query, :, : sizes[query]]), strict=True)
+        for moment, window in zip(*linear_sum_assignment(table[layer, query, :, : counts[query]]), strict=True)
     ]
-    return torch.tensor(matched, device=spans.device)
+    return to_device(np.array(matched), spans.device)
 
 
 def varifocal(logits: Tensor, quality: Tensor) -> Tensor:
@@ -44,7 +44,9 @@ def varifocal(logits: Tensor, quality: Tensor) -> Tensor:
     return weight * functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
 
 
-def moment_losses(spans: Tensor, logits: Tensor, targets: Tensor, counts: Tensor, label_loss: str) -> dict[str, Tensor]:
+def moment_losses(
+    spans: Tensor, logits: Tensor, targets: Tensor, counts: np.ndarray, label_loss: str
+) -> dict[str, Tensor]:
     """Weighted, and summed over the decoder's layers."""
     layer, query, moment, window = match(spans, logits, targets, counts).unbind(dim=1)
     predicted, wanted, matches = spans[layer, query, moment], targets[query, window], len(layer) / len(spans)

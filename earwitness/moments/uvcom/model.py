@@ -55,7 +55,7 @@ class Uvcom(Backbone):
         has_negative = rows & (batch.negative >= 0)[:, None]
         saliency = self._saliency(encoded)
         with torch.autocast(rows.device.type, enabled=False):
-            return losses.moment_losses(spans, logits, targets, batch.counts, self.settings.label_loss) | {
+            return losses.moment_losses(spans, logits, targets, batch.host.counts, self.settings.label_loss) | {
                 "saliency": losses.saliency_loss(saliency, negative, salient, rows, has_negative),
                 "similarity": losses.similarity_loss(summary, local, sentence, salient, rows),
             }

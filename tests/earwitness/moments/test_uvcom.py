@@ -59,7 +59,7 @@ def test_the_single_vector_generator_equals_slot_attention():
 
 def test_moment_losses_equal_matching_each_query_and_layer_alone():
     spans, logits = (torch.rand(2, 3, 4, 2) / 2 + 0.1).requires_grad_(), torch.randn(2, 3, 4)
-    targets, counts = torch.rand(3, 6, 2) / 2 + 0.1, torch.tensor([1, 6, 2])
+    targets, counts = torch.rand(3, 6, 2) / 2 + 0.1, np.array([1, 6, 2])
     wanted = 0
     for layer, query in np.ndindex(2, 3):
         own, p = targets[query, : counts[query]], logits[layer, query].sigmoid()
