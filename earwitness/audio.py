@@ -1,25 +1,25 @@
-"""The one audio loader: any file that libsndfile reads becomes mono float32 at the rate asked for."""
+"""The one audio loader: any file that the decoder reads becomes mono float32 at the rate asked for.
+
+The audio libraries are imported where they are used, since a learner's arithmetic needs clips and must run with
+torch, transformers and PEFT alone.
+"""
 
 import io
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from earwitness import digests, storage
-from earwitness.errors import UserError, require
-
-if TYPE_CHECKING:  # A learner's arithmetic needs clips, and must run with torch, transformers and PEFT alone.
-    import soundfile
+from earwitness.audio_check import check, count_frames
+from earwitness.errors import UserError
+from earwitness.storage import Source, Stored
 
 SAMPLE_RATE = 16_000
 SHORTEST = SAMPLE_RATE // 10
 """Shorter clips are padded with silence to this many samples, which every encoder turns into a token."""
-BLOCK_SAMPLES = 1 << 21
-LONGEST_HOURS, LOWEST_RATE = 100, 1000
+CANCELLED = 0.25
+"""Channels cancel when their sum has less than this share of the power that unrelated channels would give."""
 AUDIO_SUFFIXES = (
     *(
         ".wav",
@@ -41,9 +41,6 @@ AUDIO_SUFFIXES = (
 )
 """What a search of a folder takes for audio. A file that is named is decoded by its content, whatever its suffix."""
 
-Source = str | BinaryIO
-"""A path, a URI, or an open file with a `name`."""
-
 
 @dataclass(frozen=True, slots=True)
 class Clip:
@@ -57,8 +54,10 @@ class Clip:
 
     @classmethod
     def probe(cls, path: str) -> "Clip":
-        frames, rate = measure(path)
-        return cls(path, max(SHORTEST, math.ceil(frames * SAMPLE_RATE / rate)), digest=digests.of_file(path))
+        """For many files, `probe_clips` is quicker."""
+        if isinstance(clip := probe_clips([path])[path], UserError):
+            raise clip
+        return clip
 
     @property
     def seconds(self) -> float:
@@ -80,34 +79,48 @@ class Clip:
         return waveform
 
 
+def probe_clips(paths: Iterable[str]) -> dict[str, Clip | UserError]:
+    """Each file as a clip, or what is wrong with it."""
+    distinct = list(dict.fromkeys(paths))
+    return {
+        path: found
+        if isinstance(found, UserError)
+        else Clip(path, max(SHORTEST, math.ceil(found.frames * SAMPLE_RATE / found.rate)), digest=found.digest)
+        for path, found in zip(distinct, check(distinct), strict=True)
+    }
+
+
 def measure(source: Source) -> tuple[int, int]:
-    """Frames and rate. This reads the file's end, where a broken download shows, without decoding the rest."""
-    with _open(source) as sound:
-        sound.seek(sound.frames - 1)
-        # An MP3's length can be an estimate.
-        require(sound.format == "MP3" or len(sound.read(1)), f"{_name(source)} is cut short. Replace the file.")
-        return sound.frames, sound.samplerate
+    """Frames and rate, from decoding the whole file unless an earlier job has."""
+    if not isinstance(source, Stored):
+        return count_frames(source)
+    if isinstance(found := check([source])[0], UserError):
+        raise found
+    return found.frames, found.rate
 
 
 def stream(source: Source, rate: int, start: float = 0, seconds: float = math.inf) -> Iterator[np.ndarray]:
     """Blocks of a file, so that memory does not grow with its length."""
     import soxr
 
-    with _open(source) as sound:
-        resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
-        first = min(round(start * sound.samplerate), sound.frames - 1)
-        left = math.ceil(min(sound.frames - first, seconds * sound.samplerate))
-        if first:
-            sound.seek(first)
-        while left:
-            block = sound.read(min(left, BLOCK_SAMPLES // sound.channels), dtype="float32", always_2d=True).mean(axis=1)
-            require(np.isfinite(block).all(), f"{_name(source)} holds samples that are not numbers. Export it again.")
-            left = left - len(block) if len(block) else 0
-            yield resampler.resample_chunk(block, last=not left) if resampler else block
+    from earwitness.decoder import decoding
+
+    with decoding(source) as decoder:
+        first = round(start * decoder.rate)
+        # Each second of the file is mixed as a whole, so that every excerpt of it has the same samples.
+        second = max(0, first // decoder.rate - 1)
+        blocks = _mixed(decoder.seconds(second), decoder.rate)
+        blocks = _sliced(blocks, first - second * decoder.rate, seconds * decoder.rate)
+        if decoder.rate == rate:
+            yield from blocks
+        else:
+            resampler = soxr.ResampleStream(decoder.rate, rate, 1)
+            yield from filter(len, map(resampler.resample_chunk, blocks))
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 def excerpt(source: Source, rate: int, start: float = 0, seconds: float = math.inf) -> np.ndarray:
-    return np.concatenate(list(stream(source, rate, start, seconds)))
+    return np.concatenate([np.zeros(0, np.float32), *stream(source, rate, start, seconds)])
 
 
 def encode(waveform: np.ndarray, rate: int, kind: str) -> bytes:
@@ -118,34 +131,31 @@ def encode(waveform: np.ndarray, rate: int, kind: str) -> bytes:
     return file.getvalue()
 
 
-def _name(source: Source) -> str:
-    return source if isinstance(source, str) else source.name
+def _mixed(seconds: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+    """The mean of each [channel, frame] block, after inverting any channels that would cancel the others."""
+    signs = None
+    for block in seconds:
+        if len(block) == 1:
+            yield block[0]
+            continue
+        if signs is None or block.shape[1] > rate // 4:  # A file's last few frames are too few to judge by.
+            signs = _polarities(block)
+        yield (block * signs[:, None]).mean(axis=0)
 
 
-@contextmanager
-def _open(source: Source) -> Iterator["soundfile.SoundFile"]:
-    import soundfile
+def _polarities(block: np.ndarray) -> np.ndarray:
+    centred = block - block.mean(axis=1, keepdims=True)
+    covariance = np.einsum("af,bf->ab", centred, centred)
+    cancels = covariance.sum() < CANCELLED * covariance.trace()
+    opposed = cancels & (covariance[covariance.diagonal().argmax()] < 0)
+    return np.where(opposed == opposed[0], 1, -1).astype(np.float32)
 
-    try:
-        with ExitStack() as stack:
-            file = source
-            if isinstance(source, str):
-                system, path = storage.locate(source)
-                opened = stack.enter_context(system.open(path))
-                # libsndfile reads a descriptor itself, but a remote file only through Python callbacks.
-                file = opened if storage.is_remote(source) else opened.fileno()
-            sound = stack.enter_context(soundfile.SoundFile(file, closefd=False))
-            require(sound.frames, f"{_name(source)} holds no audio. Replace the file.")
-            require(
-                sound.samplerate >= LOWEST_RATE and sound.frames <= LONGEST_HOURS * 3600 * sound.samplerate,
-                f"{_name(source)} lasts {sound.frames / sound.samplerate / 3600:.3g} hours at {sound.samplerate} Hz. "
-                f"Give at most {LONGEST_HOURS} hours, at {LOWEST_RATE} Hz or more.",
-            )
-            yield sound
-    except OSError as error:
-        raise UserError(f"cannot open {_name(source)}: {error.strerror or 'not found'}. Fix the path.") from error
-    except soundfile.LibsndfileError as error:
-        raise UserError(
-            f"cannot decode {_name(source)}: {error.error_string} Give WAV, FLAC, MP3, Ogg or Opus; "
-            "install FFmpeg to convert others, as in `ffmpeg -i clip.m4a clip.flac`."
-        ) from error
+
+def _sliced(blocks: Iterable[np.ndarray], skip: int, frames: float) -> Iterator[np.ndarray]:
+    for block in blocks:
+        kept = block[skip : skip + math.ceil(min(frames, len(block)))]
+        skip, frames = max(0, skip - len(block)), frames - len(kept)
+        if len(kept):
+            yield kept
+        if frames <= 0:
+            return

@@ -30,11 +30,11 @@ def of_values(values: Any) -> str:
     return of_bytes(json.dumps(values, sort_keys=True).encode())
 
 
-def of_file(location: str) -> str:
+def of_file(location: storage.Stored) -> str:
     return of_files([location])[0]
 
 
-def of_files(locations: Sequence[str]) -> list[str]:
+def of_files(locations: Sequence[storage.Stored]) -> list[str]:
     digests = []
     for digest in of_files_or_errors(locations):
         if isinstance(digest, UserError):
@@ -43,13 +43,13 @@ def of_files(locations: Sequence[str]) -> list[str]:
     return digests
 
 
-def of_files_or_errors(locations: Sequence[str]) -> list[str | UserError]:
+def of_files_or_errors(locations: Sequence[storage.Stored]) -> list[str | UserError]:
     """A file is read only if it has changed since a job of this user last read it."""
     batches = (locations[start : start + BATCH] for start in range(0, len(locations), BATCH))
     return [digest for batch in batches for digest in _of_batch(batch)]
 
 
-def _of_batch(locations: Sequence[str]) -> list[str | UserError]:
+def _of_batch(locations: Sequence[storage.Stored]) -> list[str | UserError]:
     remote = any(map(storage.is_remote, locations))
     with ThreadPoolExecutor(REMOTE_THREADS if remote else os.cpu_count()) as pool:
         versions = dict(zip(locations, (pool.map if remote else map)(storage.version, locations), strict=True))
@@ -60,7 +60,7 @@ def _of_batch(locations: Sequence[str]) -> list[str | UserError]:
     return [read[location][0] if location in read else known[str(versions[location])] for location in locations]
 
 
-def _read(location: str, version: str | None) -> tuple[str | UserError, str | None]:
+def _read(location: storage.Stored, version: str | None) -> tuple[str | UserError, str | None]:
     """The digest, and the version that it stands for: none if the file changed while it was read."""
     digest = hashlib.sha256()
     try:

@@ -1,6 +1,7 @@
 """Files by local path or fsspec URI. A file that we write appears whole or not at all."""
 
 import hashlib
+import io
 import os
 import posixpath
 import stat
@@ -9,8 +10,9 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import fsspec
 from filelock import FileLock
@@ -21,7 +23,37 @@ SETTLED_SECONDS = 2
 """The coarsest tick of a file system's clock. A second write within one tick leaves the file's times as they were."""
 
 
-def is_remote(location: str) -> bool:
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A file inside an uncompressed tar shard."""
+
+    shard: str
+    name: str
+    offset: int
+    size: int
+
+    def open(self) -> BinaryIO:
+        system, path = locate(self.shard)
+        with _reaching(self.shard):
+            file: Any = io.BytesIO(system.cat_file(path, self.offset, self.offset + self.size))
+        file.name = name_of(self)
+        return file
+
+
+Stored = str | Member
+"""A path, a URI, or a member of a shard."""
+Source = Stored | BinaryIO
+"""An open file needs a `name`."""
+
+
+def name_of(source: Source) -> str:
+    if isinstance(source, Member):
+        return f"{source.name} in {source.shard}"
+    return source if isinstance(source, str) else source.name
+
+
+def is_remote(stored: Stored) -> bool:
+    location = stored if isinstance(stored, str) else stored.shard
     return "://" in location and not location.startswith("file://")
 
 
@@ -80,8 +112,10 @@ def digest(location: str) -> str:
     return hashlib.sha256(read_bytes(location)).hexdigest()[:16]
 
 
-def version(location: str) -> str | None:
+def version(location: Stored) -> str | None:
     """A text that stands for one file's present content, and is found without reading it. None if there is no such."""
+    if isinstance(location, Member):
+        return (shard := version(location.shard)) and f"{shard} {location.offset} {location.size}"
     try:
         if is_remote(location):
             system, path = locate(location)
@@ -99,21 +133,27 @@ def version(location: str) -> str | None:
 
 
 @contextmanager
-def reading(location: str) -> Iterator[BinaryIO]:
-    with _reaching(location):
-        try:
-            if is_remote(location):
-                system, path = locate(location)
-                file = system.open(path)
-            else:
-                path = absolute(location)
-                # Opening a pipe can block for ever, and a device may have no end.
-                require(stat.S_ISREG(os.stat(path).st_mode), f"cannot open {location}: it is not a file. Fix the path.")
-                file = open(path, "rb")  # noqa: SIM115
-        except OSError as error:
-            raise UserError(f"cannot open {location}: {error.strerror or 'not found'}. Fix the path.") from error
-        with file:
-            yield file
+def reading(source: Source) -> Iterator[BinaryIO]:
+    """The source as a file, at its start."""
+    if not isinstance(source, Stored):
+        source.seek(0)
+        yield source
+        return
+    with _reaching(name_of(source)), source.open() if isinstance(source, Member) else _open(source) as file:
+        yield file
+
+
+def _open(location: str) -> BinaryIO:
+    try:
+        if is_remote(location):
+            system, path = locate(location)
+            return system.open(path)
+        path = absolute(location)
+        # Opening a pipe can block for ever, and a device may have no end.
+        require(stat.S_ISREG(os.stat(path).st_mode), f"cannot open {location}: it is not a file. Fix the path.")
+        return open(path, "rb")
+    except OSError as error:
+        raise UserError(f"cannot open {location}: {error.strerror or 'not found'}. Fix the path.") from error
 
 
 def read_bytes(location: str) -> bytes:

@@ -2,14 +2,10 @@
 
 import unicodedata
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
-from earwitness import storage
-from earwitness.audio import Clip
+from earwitness.audio import probe_clips
 from earwitness.errors import UserError, report_or_skip
 from earwitness.qa.prompts import PromptSettings, make_prompt, render
 from earwitness.qa.questions import Question, parse_questions
@@ -32,7 +28,7 @@ def load_questions(
 ) -> list[Question]:
     """Raise with all the file's problems together or, with `skip_bad`, list them and leave those rows out."""
     rows, problems = parse_questions(location, audio_root, need_answers)
-    clips = _measure_clips(list(dict.fromkeys(row.clip.path for row in rows)))
+    clips = probe_clips(row.clip.path for row in rows)
     questions = []
     for row in rows:
         clip = clips[row.clip.path]
@@ -52,23 +48,6 @@ def check_lengths(location: str, questions: Sequence[Question], family: "Family"
     excesses = ((question, _too_long(question, family, settings)) for question in questions)
     problems = [f"{question.place}: with its evidence, {excess}" for question, excess in excesses if excess]
     report_or_skip(location, problems, questions)
-
-
-def _measure_clips(paths: Sequence[str]) -> dict[str, Clip | UserError]:
-    def probe(path: str) -> Clip | UserError:
-        try:
-            return Clip.probe(path)
-        except UserError as error:
-            return error
-
-    clips: dict[str, Clip | UserError] = {}
-    threads = 32 if any(map(storage.is_remote, paths)) else 4
-    with ThreadPoolExecutor(threads) as pool, tqdm(desc="Checking audio", total=len(paths), delay=2) as bar:
-        for start in range(0, len(paths), 1024):  # `map` holds a future for everything that it is given.
-            some = paths[start : start + 1024]
-            clips.update(zip(some, pool.map(probe, some), strict=True))
-            bar.update(len(some))
-    return clips
 
 
 def _too_long(question: Question, family: "Family", settings: PromptSettings) -> str | None:

@@ -37,7 +37,7 @@ def test_a_few_milliseconds_are_padded_and_silence_keeps_the_length(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.flac", "a.m4a", "empty.wav"])
-def test_a_broken_file_is_found_without_decoding_it(tmp_path, name):
+def test_a_broken_file_is_refused_by_name(tmp_path, name):
     whole = tmp_path / "whole.flac"
     write_noise(whole, seconds=3)
     write_noise(tmp_path / "empty.wav", seconds=0)
