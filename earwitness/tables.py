@@ -1,12 +1,14 @@
-"""The one table reader: JSON, JSONL, CSV and Parquet, as people and spreadsheets save them."""
+"""The one table reader, for JSON, JSONL, CSV and Parquet as people and spreadsheets save them, and the writers."""
 
 import csv
 import io
 import itertools
 import json
+import math
 import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
@@ -16,9 +18,13 @@ from earwitness import storage
 from earwitness.errors import UserError, require
 
 LARGEST_BYTES, MOST_ROWS = 4 << 30, 5_000_000
+LARGEST_ZIPPED_BYTES = 256 << 20
 HEADER_WITHIN_ROWS = 20
 KEY = "key"
 """The column that gets a row's key, where a file is one object of rows."""
+
+# Apostrophes count as a formula's start too, so that the one that we add can always be told from the text's own.
+_FORMULA = re.compile(r"'*+(?:[\t\r\n]|\s*+[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 class Number(str):
@@ -35,7 +41,7 @@ class Row:
     def get(self, names: Iterable[str]) -> Any:
         """The first of these columns that holds something, or None."""
         for name in names:
-            if (cell := self.cells.get(name)) is not None and cell != "":
+            if not is_missing(cell := self.cells.get(name)) and cell != "":
                 return cell
         return None
 
@@ -50,15 +56,17 @@ def read_table(location: str, key_columns: Sequence[str]) -> list[Row]:
     """Read every row. In a CSV file, the header is the first row that has one of `key_columns`."""
     suffix = PurePosixPath(location).suffix.lower()
     require(
-        suffix in _READERS,
-        f"Cannot tell the format of {location}. Give a file whose name ends in {', '.join(_READERS)}.",
+        suffix in _READERS or is_parquet(location),
+        f"Cannot tell the format of {location}. Give a file whose name ends in {', '.join(_READERS)} or .parquet.",
     )
     _check_size(location, suffix)
-    content = storage.read_bytes(location)
+    records = (
+        _parquet(location) if is_parquet(location) else _READERS[suffix](storage.read_bytes(location), key_columns)
+    )
     try:
-        rows = [_row(place, record) for place, record in _READERS[suffix](content, key_columns)]
+        rows = [_row(place, record) for place, record in records]
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{location}, line {line}: this is not UTF-8. Save the file as UTF-8.") from error
     except RecursionError as error:
         raise UserError(f"{location} is nested hundreds of levels deep. Give one flat object a row.") from error
@@ -68,9 +76,18 @@ def read_table(location: str, key_columns: Sequence[str]) -> list[Row]:
     return rows
 
 
+def is_parquet(location: str) -> bool:
+    return location.lower().endswith(".parquet")
+
+
+def is_missing(value: Any) -> bool:
+    """pandas writes NaN where a cell is empty."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def as_text(value: Any) -> str:
     """A cell as its author wrote it: `true` and `8.70` stay just that."""
-    if value is None:
+    if is_missing(value):
         return ""
     return str(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -79,21 +96,34 @@ def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
 
 
+def csv_bytes(rows: Iterable[Sequence[str]], exact: bool = False) -> bytes:
+    """A cell that a spreadsheet would evaluate gets an apostrophe in front, unless the text must be `exact`."""
+    text = io.StringIO()
+    plain, quoted = csv.writer(text), csv.writer(text, quoting=csv.QUOTE_ALL)
+    for row in rows:
+        cells = [cell if exact or not _FORMULA.match(cell) else f"'{cell}" for cell in row]
+        # Readers, ours too, drop the spaces that start a cell with no quotes.
+        (quoted if any(cell.startswith(" ") for cell in cells) else plain).writerow(cells)
+    return text.getvalue().encode()
+
+
+def unescaped(cell: str) -> str:
+    """A cell less the apostrophe that `csv_bytes` gave it."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
 Records = Iterator[tuple[str, Any]]
 
 
 def _check_size(location: str, suffix: str) -> None:
     """Rows are counted before the file is held in memory: a CSV file's lines, or a JSON file's objects."""
     size, rows = storage.size(location), 0
-    system, path = storage.locate(location)
-    if suffix == ".parquet" and size:
-        import pyarrow.parquet
+    if is_parquet(location):
+        from earwitness import parquet
 
-        with system.open(path) as file, suppress(pyarrow.ArrowException):  # Reading it will say what is wrong.
-            metadata = pyarrow.parquet.read_metadata(file)
-            unpacked = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
-            size, rows = max(size, unpacked), metadata.num_rows
+        size, rows = parquet.measure(location)
     elif MOST_ROWS < size <= LARGEST_BYTES:
+        system, path = storage.locate(location)
         with system.open(path) as file:
             while rows <= MOST_ROWS and (block := file.read(1 << 24)):
                 rows += block.count(b"{" if _READERS[suffix] is _json else b"\n")
@@ -113,7 +143,8 @@ def _row(place: str, record: Any) -> Row:
 
 def _json(content: bytes, _: Sequence[str]) -> Records:
     """An array of objects, an object of objects, or objects one after another."""
-    text, decoder = content.decode("utf-8-sig"), json.JSONDecoder(parse_int=Number, parse_float=Number)
+    text = content.decode("utf-8-sig")
+    decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_pairs_hook=_object)
     something = re.compile(r"\S")
     line, counted, end = 1, 0, 0
     while found := something.search(text, end):
@@ -122,12 +153,41 @@ def _json(content: bytes, _: Sequence[str]) -> Records:
             value, end = decoder.raw_decode(text, found.start())
         except json.JSONDecodeError as error:
             raise UserError(f"line {error.lineno}: this is not JSON ({error.msg}). Fix it there.") from error
+        except KeyError as error:
+            line += text.count("\n", counted, _repeated_key(text, counted))
+            raise UserError(f"line {line}: the key {error} comes twice in one object. Keep one.") from error
         if isinstance(value, list):
             yield from ((f"item {number}", record) for number, record in enumerate(value, 1))
         elif isinstance(value, dict) and value and all(isinstance(record, dict) for record in value.values()):
             yield from ((f"key {key}", {KEY: key} | record) for key, record in value.items())
         else:
             yield f"line {line}", value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Left to itself, `json` keeps the last of a key's values without a word."""
+    record = {}
+    for key, value in pairs:
+        if key in record:
+            raise KeyError(key)
+        record[key] = value
+    return record
+
+
+def _repeated_key(text: str, start: int) -> int:
+    """Where the key is that `_object` refused, which `json` does not tell."""
+    objects: list[list[tuple[str, int]]] = []
+    for token in re.compile(r"""("(?:[^"\\]|\\.)*+")(\s*:)?|[{}]""").finditer(text, start):
+        if token[0] == "{":
+            objects.append([])
+        elif token[2]:
+            objects[-1].append((json.loads(token[1]), token.start()))
+        elif token[0] == "}":
+            first: dict[str, int] = {}
+            for key, offset in objects.pop():
+                if first.setdefault(key, offset) != offset:
+                    return offset
+    return start
 
 
 def _csv(content: bytes, key_columns: Sequence[str]) -> Records:
@@ -167,14 +227,26 @@ def _find_header(text: str, key_columns: Sequence[str]) -> tuple[str, int]:
     return delimiter, index
 
 
-def _parquet(content: bytes, _: Sequence[str]) -> Records:
-    import pyarrow.parquet
-
+def _zip(content: bytes, key_columns: Sequence[str]) -> Records:
+    """One CSV file, as a submission is sent."""
     try:
-        records = pyarrow.parquet.read_table(pyarrow.BufferReader(content)).to_pylist()
-    except pyarrow.ArrowException as error:
-        raise UserError(f"as Parquet: {error} Download it again.") from error
-    yield from ((f"row {number}", record) for number, record in enumerate(records, 1))
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            files = [file for file in archive.infolist() if not file.filename.startswith("__MACOSX/")]
+            tables = [file for file in files if file.filename.lower().endswith(".csv")]
+            require(len(tables) == 1, f"as a zip: it holds {len(tables)} CSV files. Unpack it, and give one.")
+            require(tables[0].file_size <= LARGEST_ZIPPED_BYTES, "as a zip: its table is too large. Unpack it.")
+            with archive.open(tables[0]) as file:
+                content = file.read(LARGEST_ZIPPED_BYTES)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"as a zip: {error}. Give the CSV file itself.") from error
+    require(content.count(b"\n") <= MOST_ROWS, f"as a zip: its table has over {MOST_ROWS:,} rows. Split it.")
+    yield from _csv(content, key_columns)
+
+
+def _parquet(location: str) -> Records:
+    from earwitness import parquet
+
+    return ((f"row {number}", record) for number, record in enumerate(parquet.read_records(location), 1))
 
 
 _READERS: dict[str, Callable[[bytes, Sequence[str]], Records]] = {
@@ -183,5 +255,5 @@ _READERS: dict[str, Callable[[bytes, Sequence[str]], Records]] = {
     ".ndjson": _json,
     ".csv": _csv,
     ".tsv": _csv,
-    ".parquet": _parquet,
+    ".zip": _zip,
 }

@@ -52,7 +52,7 @@ class PromptSettings:
 def render(question: Question, template: str = TEMPLATE) -> str:
     """Fill the template in one pass, so that braces in a question stay text. A hint goes above the question."""
     letters = LETTERS[: len(question.choices)]
-    lines = (f"{letter}. {choice}" for letter, choice in zip(letters, question.choices, strict=True))
+    lines = (f"{letter}. {choice}" for letter, choice in zip(letters, question.texts, strict=True))
     fields = {"letters": ", ".join(letters), "question": question.text, "choices": "\n".join(lines)}
     cut = template.rfind("\n", 0, template.index("{question}")) + 1
     above, below = (_FIELD.sub(lambda match: fields[match[1]], part) for part in (template[:cut], template[cut:]))

@@ -1,36 +1,33 @@
 """Question files: DCASE, AudioMCQ, MMAU, MMAR and MMSU layouts, through one reader with no flag."""
 
-import ast
 import hashlib
 import json
 import posixpath
-import string
-import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import get_args
 
 from earwitness import storage
 from earwitness.audio import Clip
 from earwitness.errors import UserError, report_or_skip, require
-from earwitness.qa.gold import find_gold
-from earwitness.tables import Row, as_text, json_lines, read_table
+from earwitness.qa.choices import LETTERS, read_choices, without_labels
+from earwitness.qa.gold import Answer, AnswerFormat, find_gold
+from earwitness.tables import Row, as_text, column_name, is_parquet, json_lines, read_table
 
-LETTERS = string.ascii_uppercase
 MOST_CHARACTERS = 1_000_000
 
-_ID = ("id", "question_id")
-_AUDIO = ("audio_path", "audio_id", "audio")
+ID_COLUMNS = ("id", "question_id")
+_AUDIO = ("audio_path", "audio_id", "audio", "audio_url")
 _TEXT = ("question_text", "question")
-_CHOICES = ("multi_choice", "choices", "options")
 _ANSWER = ("answer", "answer_gt")
+_FORMAT = "answer_format"
 _OPTIONAL = {
     "source": ("source_dataset", "dataset", "source"),
     "kind": ("question_type", "task", "task_name", "modality", "category"),
     "reasoning": ("reasoning", "gemini_cot"),
     "group": ("mining_group",),
 }
-_CHOICE_COLUMNS = [[f"{prefix}{letter}" for letter in LETTERS.lower()] for prefix in ("choice_", "option_", "")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +37,7 @@ class Question:
     """Its length is 0 until `load_questions` has opened the file."""
     text: str
     choices: tuple[str, ...]
+    """Exactly as in the file, which is how a submission must give them."""
     gold: frozenset[int] = frozenset()
     """The right positions: several when the answer is listed twice, none when the file gives no answer."""
     source: str = ""
@@ -56,50 +54,58 @@ class Question:
     def answer(self) -> str:
         return self.choices[min(self.gold)]
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The choices as a model reads them: less any labels of the file's own, as in "B. a bell"."""
+        return without_labels(self.choices)
+
     def reordered(self, order: Sequence[int]) -> "Question":
         """The same question with the choice at `order[n]` in position n."""
         gold = frozenset(position for position, index in enumerate(order) if index in self.gold)
         return replace(self, choices=tuple(self.choices[index] for index in order), gold=gold)
 
 
-def read_questions(location: str, audio_root: str | None = None, need_answers: bool = False) -> list[Question]:
-    """Read a file whose rows are all sound, without opening its audio."""
-    questions, problems = parse_questions(location, audio_root, need_answers)
+def read_questions(
+    location: str, audio_root: str | None = None, need_answers: bool = False, answer_format: AnswerFormat = "auto"
+) -> list[Question]:
+    """Read a file whose rows are all sound, without opening its audio, even if that is inside it."""
+    questions, problems = parse_questions(location, audio_root, need_answers, answer_format, extract_audio=False)
     return report_or_skip(location, problems, questions)
 
 
-def parse_questions(location: str, audio_root: str | None, need_answers: bool) -> tuple[list[Question], list[str]]:
+def parse_questions(
+    location: str,
+    audio_root: str | None,
+    need_answers: bool,
+    answer_format: AnswerFormat = "auto",
+    extract_audio: bool = True,
+) -> tuple[list[Question], list[str]]:
     """The sound rows, and what is wrong with each of the others."""
     root = storage.absolute(audio_root) if audio_root else posixpath.dirname(storage.absolute(location))
-    parsed: dict[str, Question] = {}
-    answers, problems = [], []
-    for row in read_table(location, _TEXT):
+    rows = read_table(location, _TEXT)
+    has_ids = any(row.get(ID_COLUMNS) is not None for row in rows)
+    parsed, problems = [], []
+    places: dict[str, str] = {}
+    for row, embedded in zip(rows, _embedded_audio(location, rows, extract_audio), strict=True):
         try:
-            question = _question(row, root)
-            if question.id in parsed:
-                raise UserError(f"the id {question.id} is also on {parsed[question.id].place}. Change one.")
+            question = _question(row, root, embedded, has_ids)
+            answer = _answer(row, question, answer_format)
+            if has_ids and question.id in places:
+                raise UserError(f"the id {question.id} is also on {places[question.id]}. Change one.")
+            places[question.id] = row.place
+            parsed.append((question, answer))
         except UserError as error:
             problems.append(f"{row.place}: {error}")
-            continue
-        parsed[question.id] = question
-        answers.append(as_text(row.get(_ANSWER)))
-    if not any(answers):
-        require(not (need_answers and parsed), f"{location} gives no answers. Add an `answer` column.")
-        return list(parsed.values()), problems
-    try:
-        golds = find_gold(answers, [question.choices for question in parsed.values()])
-    except UserError as error:
-        raise UserError(f"{location}: {error}") from error
+    answers = [answer for _, answer in parsed]
+    if need_answers and parsed:
+        require(any(answer.text for answer in answers), f"{location} gives no answers. Add an `answer` column.")
     questions = []
-    for question, answer, gold in zip(parsed.values(), answers, golds, strict=True):
-        if gold or not (answer or need_answers):
+    for (question, answer), gold in zip(parsed, find_gold(location, answers), strict=True):
+        if gold or not (answer.text or need_answers):
             questions.append(replace(question, gold=gold))
         else:
-            problems.append(
-                f"{question.place}: the answer {answer!r} is not among {list(question.choices)}. "
-                "Give the text of a choice."
-            )
-    return questions, problems
+            problems.append(f"{question.place}: {answer.problem}")
+    return questions if has_ids else _number_repeats(questions), problems
 
 
 def write_questions(location: str, questions: Iterable[Question]) -> None:
@@ -107,7 +113,7 @@ def write_questions(location: str, questions: Iterable[Question]) -> None:
     beside = posixpath.dirname(storage.absolute(location)) + "/"
     records = (
         {"id": q.id, "audio_path": q.clip.path.removeprefix(beside), "question": q.text, "choices": q.choices}
-        | ({"answer": q.answer} if q.gold else {})
+        | ({"answer": q.answer, _FORMAT: "text"} if q.gold else {})
         | {columns[0]: getattr(q, name) for name, columns in _OPTIONAL.items() if getattr(q, name)}
         for q in questions
     )
@@ -127,60 +133,72 @@ def fingerprint(questions: Iterable[Question]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _question(row: Row, root: str) -> Question:
-    for names in (_ID, _AUDIO, _TEXT):
-        require(as_text(row.get(names)).strip(), f"there is no {' or '.join(names)}. Fill in one of them.")
-    choices = _choices(row)
+def _question(row: Row, root: str, embedded: str | None, has_ids: bool) -> Question:
+    name = _audio_name(row)
+    identifier, text = as_text(row.get(ID_COLUMNS)).strip(), as_text(row.get(_TEXT)).replace("\r\n", "\n").strip()
+    for value, names in ((identifier or not has_ids, ID_COLUMNS), (embedded or name, _AUDIO), (text, _TEXT)):
+        require(value, f"there is no {' or '.join(names)}. Fill in one of them.")
+    choices = read_choices(row, as_text(row.get(_ANSWER)))
     require(2 <= len(choices) <= len(LETTERS), f"there are {len(choices)} choices. Give 2 to {len(LETTERS)}.")
-    source, kind, reasoning, group = (as_text(row.get(names)) for names in _OPTIONAL.values())
-    identifier, text = as_text(row.get(_ID)).strip(), as_text(row.get(_TEXT)).replace("\r\n", "\n").strip()
     require(
         len(text) + sum(map(len, choices)) <= MOST_CHARACTERS,
         f"the question and its choices have over {MOST_CHARACTERS:,} characters. Shorten them.",
     )
-    clip = Clip(_audio_path(row.get(_AUDIO), root), samples=0)
+    source, kind, reasoning, group = (as_text(row.get(names)) for names in _OPTIONAL.values())
+    identifier = identifier or _make_id(name, text, choices)
+    clip = Clip(embedded or storage.join(root, name), samples=0)
     return Question(identifier, clip, text, choices, frozenset(), source, kind, reasoning, group, place=row.place)
 
 
-def _choices(row: Row) -> tuple[str, ...]:
-    listed = row.get(_CHOICES)
-    if listed is None:
-        columns = next((names for names in _CHOICE_COLUMNS if names[0] in row.cells), [])
-        listed = [row.cells[name] for name in columns if name in row.cells]
-        while listed and not as_text(listed[-1]).strip():
-            listed.pop()
-    elif isinstance(listed, str):
-        listed = _parse_list(listed)
+def _answer(row: Row, question: Question, default: AnswerFormat) -> Answer:
     require(
-        isinstance(listed, list) and not any(isinstance(choice, list | dict) for choice in listed),
-        'the choices are not a list of texts. Write ["one", "two"], or use columns choice_a, choice_b, ...',
+        len({as_text(row.get([name])).strip() for name in _ANSWER} - {""}) < 2,
+        f"{' and '.join(_ANSWER)} differ. Remove the column that is not the right answer.",
     )
-    return tuple(as_text(choice) for choice in listed)
+    # A reservoir always gives text, though one of format 1 does not say so.
+    stated = column_name(as_text(row.get([_FORMAT]))) or ("text" if question.group else default)
+    for known in get_args(AnswerFormat):
+        if stated == known:
+            return Answer(as_text(row.get(_ANSWER)), question.choices, known, row.place)
+    raise UserError(f"the {_FORMAT} is {stated!r}. Give one of {', '.join(get_args(AnswerFormat))}.")
 
 
-def _parse_list(cell: str) -> Any:
-    """A list inside one cell, as JSON or as pandas writes it; None for anything else."""
-    try:
-        return json.loads(cell, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            items = ast.parse(cell.strip(), mode="eval").body
-        sources = [ast.get_source_segment(cell.strip(), item) or "" for item in getattr(items, "elts", [])]
-        # NumPy prints lists with no commas, and Python would join those neighbours into one choice.
-        if not isinstance(items, ast.List) or any("' '" in " ".join(source.split()) for source in sources):
-            return None
-        return [str(item) for item in ast.literal_eval(items)]
-    except (ValueError, SyntaxError, RecursionError, MemoryError):
-        return None
+def _make_id(audio: str, text: str, choices: Sequence[str]) -> str:
+    """The answer is no part of it, so that a file gets the same ids with and without its answers."""
+    return "q" + hashlib.sha256(json.dumps([posixpath.normpath(audio), text, choices]).encode()).hexdigest()[:12]
 
 
-def _audio_path(cell: Any, root: str) -> str:
-    if isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes):  # A hub data set with audio inside.
-        path = storage.cache_folder("audio") / hashlib.sha256(cell["bytes"]).hexdigest()[:32]
-        if not path.exists():
-            storage.write_bytes(str(path), cell["bytes"])
-        return str(path)
-    name = as_text(cell.get("path") if isinstance(cell, dict) else cell)
-    return storage.join(root, name.strip().replace("\\", "/"))
+def _number_repeats(questions: Sequence[Question]) -> list[Question]:
+    """Rows that were given one id are numbered by what else they hold, and not by their order."""
+    numbered = list(questions)
+    seen: Counter[str] = Counter()
+    for index, question in sorted(enumerate(questions), key=lambda pair: (sorted(pair[1].gold), pair[1].kind)):
+        seen[question.id] += 1
+        if seen[question.id] > 1:
+            numbered[index] = replace(question, id=f"{question.id}-{seen[question.id]}")
+    return numbered
+
+
+def _audio_name(row: Row) -> str:
+    cell = row.get(_AUDIO)
+    return as_text(cell.get("path") if isinstance(cell, dict) else cell).strip().replace("\\", "/")
+
+
+def _embedded_audio(location: str, rows: Sequence[Row], extract: bool) -> Iterable[str | None]:
+    """For each row of a Parquet file with audio inside: the audio's copy in the cache or, unextracted, a name."""
+    if is_parquet(location):
+        from earwitness import parquet
+
+        for column in parquet.binary_columns(location):
+            if column_name(column.partition(".")[0]) in _AUDIO:
+                if extract:
+                    return (_cached(cell) if cell else None for cell in parquet.stream_column(location, column))
+                return (None if _audio_name(row) else f"{location}#{row.place}" for row in rows)
+    return [None] * len(rows)
+
+
+def _cached(audio: bytes) -> str:
+    path = storage.cache_folder("audio") / hashlib.sha256(audio).hexdigest()[:32]
+    if not path.exists():
+        storage.write_bytes(str(path), audio)
+    return str(path)

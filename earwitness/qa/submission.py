@@ -1,40 +1,67 @@
 """The DCASE submission file, and its score."""
 
-import csv
 import io
+import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+from earwitness import storage
 from earwitness.errors import report_or_skip, require
 from earwitness.qa.gold import matching
-from earwitness.qa.questions import Question
-from earwitness.tables import as_text, read_table
+from earwitness.qa.questions import ID_COLUMNS, Question
+from earwitness.tables import as_text, csv_bytes, read_table, unescaped
 
-ANSWERS = "answers.csv"
-_ID = ("id", "question_id", "question")
+ANSWERS, SUBMISSION = SUBMISSION_FILES = "answers.csv", "submission.zip"
+_ID = (*ID_COLUMNS, "question")
+
+
+def submission_files(answers: Mapping[str, str]) -> dict[str, bytes]:
+    """By name: a table that is safe in a spreadsheet, and a zip of it with the exact text, which a scorer needs."""
+    rows, packed = [("question", "answer"), *answers.items()], io.BytesIO()
+    # A fixed date, system and mode, and no compression: the same answers give the same bytes everywhere.
+    entry = zipfile.ZipInfo(ANSWERS, date_time=(1980, 1, 1, 0, 0, 0))
+    entry.create_system, entry.external_attr = 3, 0o100644 << 16
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(entry, csv_bytes(rows, exact=True))
+    return {ANSWERS: csv_bytes(rows), SUBMISSION: packed.getvalue()}
 
 
 def submission_csv(answers: Mapping[str, str]) -> bytes:
-    """The scorer compares exact text, so a choice such as `-3 dB` or `=` is written as it is."""
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_MINIMAL).writerows([("question", "answer"), *answers.items()])
-    return text.getvalue().encode()
+    return submission_files(answers)[ANSWERS]
+
+
+def which_to_submit(folder: str) -> str:
+    """Where a run's answers are, and which file to submit if the two differ."""
+    table, packed = (storage.join(folder, name) for name in SUBMISSION_FILES)
+    message = f"The answers are in {table}"
+    if not (storage.exists(packed) and storage.exists(table)) or _cells(table) == _cells(packed):
+        return message
+    return (
+        f"{message}\nSubmit {packed}, which has their exact text. In {ANSWERS}, "
+        "cells that a spreadsheet would evaluate start with an apostrophe."
+    )
 
 
 def read_answers(location: str, questions: Sequence[Question]) -> dict[str, str]:
-    """Answers by id. An id that is repeated, or that is not one of the questions', is an error."""
-    known, answers, problems = {question.id for question in questions}, {}, []
+    """Answers by id, from either of the submission's files."""
+    answers, choices = read_by_id(location, "answer", questions), {q.id: q.choices for q in questions}
+    return {key: _restored(location, answer, choices[key]) for key, answer in answers.items()}
+
+
+def read_by_id(location: str, column: str, questions: Sequence[Question]) -> dict[str, str]:
+    """A column's text by id. An id that is repeated, or that is not one of the questions', is an error."""
+    known, cells, problems = {question.id for question in questions}, {}, []
     rows = read_table(location, _ID)
-    require(any("answer" in row.cells for row in rows), f"{location} has no `answer` column. Add one.")
+    require(any(column in row.cells for row in rows), f"{location} has no `{column}` column. Add one.")
     for row in rows:
-        identifier = as_text(row.get(_ID)).strip()
+        identifier = _restored(location, as_text(row.get(_ID)).strip(), known)
         if identifier not in known:
             problems.append(f"{row.place}: no question has the id {identifier!r}. Give the file that was answered.")
-        elif identifier in answers:
+        elif identifier in cells:
             problems.append(f"{row.place}: the id {identifier} is answered twice. Keep one.")
-        answers[identifier] = as_text(row.get(["answer"]))
-    return report_or_skip(location, problems, answers)
+        cells[identifier] = as_text(row.get([column]))
+    return report_or_skip(location, problems, cells)
 
 
 def is_right(question: Question, answer: str | None) -> bool:
@@ -56,3 +83,12 @@ def score(questions: Sequence[Question], answers: Mapping[str, str]) -> dict[str
         "not_a_choice": sum(q.id in answers and not matching(answers[q.id], q.choices) for q in questions),
         "by_type": {kind: 100 * sum(hits) / len(hits) for kind, hits in sorted(kinds.items())},
     }
+
+
+def _cells(location: str) -> list[dict[str, Any]]:
+    return [row.cells for row in read_table(location, _ID)]
+
+
+def _restored(location: str, cell: str, expected: Container[str]) -> str:
+    """Only a plain CSV file has added apostrophes, and only if we wrote it."""
+    return unescaped(cell) if location.lower().endswith(".csv") and unescaped(cell) in expected else cell

@@ -22,7 +22,7 @@ _REFERS_TO_OTHERS = re.compile(
 
 def keeps_order(question: Question) -> bool:
     """Whether a choice refers to others by letter or position, as "both A and B" does."""
-    return any(_REFERS_TO_OTHERS.search(choice.strip()) for choice in question.choices)
+    return any(_REFERS_TO_OTHERS.search(choice.strip()) for choice in question.texts)
 
 
 def view_orders(question: Question, views: int, seed: int = 0) -> list[tuple[int, ...]]:

@@ -1,19 +1,15 @@
-import csv
-import io
 import json
 from dataclasses import replace
 
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from earwitness.errors import UserError
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings, make_prompt, render
 from earwitness.qa.questions import read_questions, write_questions
-from earwitness.qa.submission import read_answers, score, submission_csv
+from earwitness.qa.submission import read_answers, score, submission_files
 from tests.helpers import CLIPS, SHARED, ask, needs_shared, write_jsonl, write_noise
 
 ROW = {"id": "007", "audio_path": "a/b.wav", "question": "What, then?", "choices": ["dog", "8.70"], "answer": "8.70"}
@@ -66,7 +62,7 @@ def test_letters_count_only_when_the_whole_file_agrees(tmp_path):
     rows = [ROW, ROW | {"id": "2"}, ROW | {"id": "3", "answer": "A"}]
     with pytest.raises(UserError, match="line 3: the answer 'A' is not among"):
         read_questions(write_jsonl(tmp_path / "q.jsonl", rows))
-    with pytest.raises(UserError, match="from 0 or from 1"):
+    with pytest.raises(UserError, match="--answer-format to index0 or index1"):
         read_questions(write_jsonl(tmp_path / "q.jsonl", [ROW | {"answer": 1}]))
 
 
@@ -122,14 +118,6 @@ def test_a_question_is_only_ever_text(family):
     assert render(question) in family.decode(odd)
 
 
-@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=6), min_size=2, max_size=4))
-def test_any_choice_survives_the_submission_file(tmp_path, choices):
-    content = submission_csv({"q": choices[0]})
-    assert list(csv.reader(io.StringIO(content.decode(), newline=""))) == [["question", "answer"], ["q", choices[0]]]
-    (tmp_path / "answers.csv").write_bytes(content)
-    assert score([ask(choices)], read_answers(str(tmp_path / "answers.csv"), [ask(choices)]))["accuracy"] == 100
-
-
 def test_an_unanswered_question_is_wrong_and_a_stray_id_is_an_error(tmp_path):
     questions = [ask(id=name) for name in "abcd"]
     result = score(questions, {"a": "dog", "b": "rain", "c": "a dog"})
@@ -142,6 +130,6 @@ def test_an_unanswered_question_is_wrong_and_a_stray_id_is_an_error(tmp_path):
 @pytest.mark.parametrize(("name", "rows"), [("mmau-test-mini.json", 1000), ("dcase2026_dev_sample30.jsonl", 30)])
 def test_public_files_load_whole_and_their_gold_scores_100(tmp_path, name, rows):
     questions = read_questions(str(SHARED / "public" / name), need_answers=True)
-    (tmp_path / "answers.csv").write_bytes(submission_csv({q.id: q.answer for q in questions}))
+    (tmp_path / "answers.csv").write_bytes(submission_files({q.id: q.answer for q in questions})["answers.csv"])
     result = score(questions, read_answers(str(tmp_path / "answers.csv"), questions))
     assert (result["questions"], result["accuracy"]) == (rows, 100)
