@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from earwitness.audio import probe_clips
 from earwitness.errors import UserError, report_or_skip
+from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.prompts import PromptSettings, make_prompt, render
 from earwitness.qa.questions import Question, parse_questions
 
@@ -23,11 +24,18 @@ def load_questions(
     family: "Family | None",
     prompt: PromptSettings,
     audio_root: str | None = None,
-    need_answers: bool = True,
+    need_answers: bool | None = True,
     skip_bad: bool = False,
+    answer_format: AnswerFormat = "auto",
 ) -> list[Question]:
-    """Raise with all the file's problems together or, with `skip_bad`, list them and leave those rows out."""
-    rows, problems = parse_questions(location, audio_root, need_answers)
+    """Raise with all the file's problems together or, with `skip_bad`, list them and leave those rows out.
+
+    With `need_answers` None, a file may give all its answers or none.
+    """
+    rows, problems = parse_questions(location, audio_root, bool(need_answers), answer_format)
+    if need_answers is None and any(row.gold for row in rows):
+        problems += [f"{row.place}: it has no answer, but other rows do. Fill it in." for row in rows if not row.gold]
+        rows = [row for row in rows if row.gold]
     clips = probe_clips(row.clip.path for row in rows)
     questions = []
     for row in rows:
