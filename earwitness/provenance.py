@@ -34,7 +34,7 @@ def stored_config(folder: str) -> Record | None:
         stored = yaml.safe_load(storage.read_bytes(location)) if storage.exists(location) else None
     except yaml.YAMLError:
         return None
-    return stored if isinstance(stored, dict) and "provenance" in stored else None
+    return stored if isinstance(stored, dict) and isinstance(stored.get("provenance"), dict) else None
 
 
 def changes(settings: Any, inputs: Mapping[str, Any], stored: Record, stored_inputs: Mapping[str, Any]) -> list[str]:

@@ -44,7 +44,9 @@ def main(arguments: Sequence[str]) -> None:
     from trainers.tagging import add_evidence, select_prompts
 
     asked = Asked.load(settings, need_answers=False)
-    with Run.open("adqa_answer", settings, asked.hashes, (SCORES, ANSWERS, EVIDENCE)) as run:
+    with Run.open(
+        "adqa_answer", settings, asked.digests, (SCORES, ANSWERS, EVIDENCE), lambda: asked.format_1(settings.prompt)
+    ) as run:
         if not (summary := run.summary):
             with connect():
                 questions = asked.questions

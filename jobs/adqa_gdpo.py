@@ -9,10 +9,12 @@ from earwitness import storage
 from earwitness.errors import require
 from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import is_pocket
+from earwitness.qa import contents
 from earwitness.qa.mining import is_reservoir
 from earwitness.qa.rewards import Rewards
 from earwitness.runs import Run
-from jobs.cli import launch, parse, print_summary
+from earwitness.unused import refuse_unused
+from jobs.cli import flag_names, launch, parse, print_summary
 from trainers.settings import GdpoSettings, SftSettings
 
 log = logging.getLogger("jobs.adqa_gdpo")
@@ -33,6 +35,8 @@ def main(arguments: Sequence[str]) -> None:
 
     settings = with_model(with_questions(settings))
     inputs = Inputs.load(settings)
+    if is_reservoir(inputs.train):
+        refuse_unused(settings, {"mining": f"on {settings.train}, which is a reservoir"}, flag_names(arguments))
     if settings.check:
         print(check(inputs, rewards, settings))
         return
@@ -42,7 +46,8 @@ def main(arguments: Sequence[str]) -> None:
             training.mine(settings.mining)
         train_gdpo(training, rewards, settings, settings.steps)
 
-    with Run.open("adqa_gdpo", settings, inputs.hashes, OUTPUTS) as run:
+    digests = inputs.digests | {"rewards": contents.of_rewards(settings.rewards)}
+    with Run.open("adqa_gdpo", settings, digests, OUTPUTS, lambda: inputs.format_1(settings.prompt)) as run:
         print_summary(run.summary or train(run, inputs, settings, loop, settings.overlap))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from earwitness.errors import require
 from earwitness.qa.contrast import Mining
-from earwitness.qa.mining import DIAGNOSTICS, RESERVOIR, describe_mining, is_reservoir, mine
+from earwitness.qa.mining import COPIES, DIAGNOSTICS, RESERVOIR, describe_mining, is_reservoir, mine
 from earwitness.report import write_report
 from earwitness.runs import Run
 from earwitness.settings import FREE, OUTPUT
@@ -31,7 +31,8 @@ def main(arguments: Sequence[str]) -> None:
 
     asked = Asked.load(settings, need_answers=True, skip_bad=settings.skip_bad)
     require(not is_reservoir(asked.questions), f"{settings.questions} is a reservoir already. Mine its source.")
-    with Run.open("adqa_mine", settings, asked.hashes, (DIAGNOSTICS, RESERVOIR)) as run:
+    outputs = (DIAGNOSTICS, RESERVOIR, COPIES)
+    with Run.open("adqa_mine", settings, asked.digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
         if not (summary := run.summary):
             with asked.engines(settings) as (engines, version):
                 _, table = mine(run, engines, asked.questions, settings.answering(), version, settings.mining)

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> None:
     inputs = Inputs.load(settings)
     if settings.learn == "reasoning":
         check_reasoning(inputs, settings)
-    with Run.open("adqa_sft", settings, inputs.hashes, OUTPUTS) as run:
+    with Run.open("adqa_sft", settings, inputs.digests, OUTPUTS, lambda: inputs.format_1(settings.prompt)) as run:
         print_summary(run.summary or train(run, inputs, settings, partial(train_sft, settings=settings)))
 
 

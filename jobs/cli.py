@@ -20,13 +20,14 @@ import yaml
 
 import actors  # noqa: F401  It turns telemetry off.
 from earwitness.errors import UserError, require
-from earwitness.provenance import stored_config
 from earwitness.qa.verdict import Verdict
-from earwitness.settings import as_dict, by_name, covering, unused_settings
+from earwitness.settings import unused_settings
+from earwitness.unused import refuse_unused
 from jobs.config_files import CONFIGS, group_of, read_config, require_unique_keys
 from jobs.paths import anchor_paths
 
 Settings = TypeVar("Settings")
+_FLAG = re.compile(r"--([\w.-]+)(?:=(.*))?", re.DOTALL)
 
 
 def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
@@ -61,35 +62,15 @@ def parse(kind: type[Settings], arguments: Sequence[str], about: str | None, def
         raise UserError(f"{error}\nRun with --help to see every setting.") from error
     settings = anchor_paths(_build(kind, values))
     configs = [json.loads(text) for name, *texts in flags[1:] if name == "--config" for text in texts]
-    inherited = [json.loads(read_config(kind, str(CONFIGS / name))) for name in defaults]
-    inherited += [config for config in configs if "provenance" in config]
-    refuse_unused(settings, unused_settings(settings), [name.removeprefix("--") for name, *_ in flags[1:]], inherited)
+    configs += [json.loads(read_config(kind, str(CONFIGS / name))) for name in defaults]
+    inherited = [config for config in configs if config.get("provenance")]
+    refuse_unused(settings, unused_settings(settings), flag_names(arguments), inherited)
     return settings
 
 
-def refuse_unused(
-    settings: Any, unused: Mapping[str, str], flags: Sequence[str] = (), inherited: Sequence[Mapping[str, Any]] = ()
-) -> None:
-    """Refuse each of the `unused` settings that is among the `flags`, or that a config has changed.
-
-    Values that the user did not choose pass: those `inherited` from our defaults or from a run's config.yaml.
-    So do those of a run of format 1 in `--out`, which took any setting and must still resume.
-    """
-    values = by_name(settings, as_dict(settings))
-    passing = [by_name(settings, config) for config in ({}, *inherited)]
-    given = {
-        name: unused[group]
-        for name, value in values.items()
-        if (group := covering(name, unused)) and (covering(name, flags) or all(value != x.get(name) for x in passing))
-    }
-    stored = stored_config(settings.out) if given and getattr(settings, "out", None) else None
-    taken = by_name(settings, stored) if stored and stored["provenance"]["format"] == 1 else {}
-    refused = [
-        f"--{name} has no effect {reason}. Leave it out."
-        for name, reason in given.items()
-        if name not in taken or taken[name] != values[name]
-    ]
-    require(not refused, "\n".join(refused))
+def flag_names(arguments: Sequence[str]) -> list[str]:
+    """The settings that were given as flags."""
+    return [flag[1].replace("-", "_") for flag in map(_FLAG.fullmatch, arguments) if flag]
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -117,7 +98,7 @@ def _flags(kind: Any, arguments: Sequence[str]) -> list[list[str]]:
     """The words before any flag, and then each flag with its values, spelled as jsonargparse wants them."""
     typed: list[list[str]] = [[]]
     for argument in arguments:
-        if flag := re.fullmatch(r"--([\w.-]+)(?:=(.*))?", argument, re.DOTALL):
+        if flag := _FLAG.fullmatch(argument):
             typed.append([f"--{flag[1].replace('-', '_')}", *filter(None, [flag[2]])])
         else:
             typed[-1].append(argument)
@@ -134,7 +115,7 @@ def _flags(kind: Any, arguments: Sequence[str]) -> list[list[str]]:
 
 
 def _spelled_out(name: str, field: dataclasses.Field[Any], words: list[str], before: list[str] | None) -> list[str]:
-    """A repeated flag adds to a list and replaces a plain value. A second file or mapping would look like an addition."""
+    """A repeated flag adds to a list, and replaces a plain value. A second file or mapping may be meant as either."""
     if (item := _item_type(field.type)) and words and words != ["null"]:
         kept = json.loads(before[0]) or [] if before else []
         return [json.dumps(kept + _items(words, item))]

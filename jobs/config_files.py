@@ -20,13 +20,17 @@ LARGEST_BYTES, MOST_ALIASES = 1 << 20, 16
 
 
 def read_config(kind: Any, name: str) -> str:
-    """Its settings as JSON, which jsonargparse takes in place of a path. So does a user, who may type it."""
+    """Its settings as JSON, which jsonargparse takes in place of a path. So does a user, who may type it.
+
+    One that the user did not write has a `provenance`: a run's config.yaml, or one of ours.
+    """
     text, source = (name, "--config") if name.lstrip().startswith("{") else (_read(name), name)
     require_unique_keys(text, source)
     with _plain_yaml(source):
         values = jsonargparse.get_loader("yaml")(text) or {}
         require(isinstance(values, dict), f"{source} holds no settings. Write lines such as `seed: 1`.")
-        return json.dumps(_named(kind, values, source), default=str)
+        origin = {"provenance": {"ours": True}} if _is_ours(name, text) else {}
+        return json.dumps(_named(kind, values, source) | origin, default=str)
 
 
 def require_unique_keys(text: str, source: str) -> None:
@@ -50,6 +54,10 @@ def _read(name: str) -> str:
         return storage.read_bytes(location).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{name} is not UTF-8. Save it as UTF-8.") from error
+
+
+def _is_ours(name: str, text: str) -> bool:
+    return any(path.stem == Path(name).stem and path.read_bytes().decode() == text for path in CONFIGS.glob("*.yaml"))
 
 
 @contextmanager

@@ -15,11 +15,12 @@ import psutil
 
 from earwitness import storage
 from earwitness.errors import require, without_secrets
+from earwitness.uploads import is_uploaded
 
 
 def anchor_paths(settings: Any) -> Any:
     here = os.getcwd()
-    return _anchored(settings, here, _cluster_folder() if "runtime_resources" in Path(here).parts else here)
+    return _anchored(settings, here, _cluster_folder() if is_uploaded(here) else here)
 
 
 def _anchored(settings: Any, here: str, lasting: str) -> Any:

@@ -5,7 +5,9 @@ import importlib
 from collections.abc import Sequence
 
 from earwitness.errors import require
-from jobs.cli import launch, parse
+from earwitness.settings import as_dict
+from earwitness.unused import refuse_unused
+from jobs.cli import flag_names, launch, parse
 from tune_spaces.outcome import describe
 
 SWEEPS = ("refinement", "ensemble", "sfa")
@@ -18,7 +20,11 @@ def main(arguments: Sequence[str]) -> None:
         return
     require(name in SWEEPS, f"Name the sweep first: {', '.join(SWEEPS)}.")
     chosen = importlib.import_module(f"tune_spaces.{name}")
-    print(describe(chosen.sweep(parse(chosen.Settings, flags, chosen.__doc__))))
+    settings = parse(chosen.Settings, flags, chosen.__doc__)
+    if name == "sfa":  # The others try the given values first. A config for training may set these, but no flag.
+        varied = dict.fromkeys(settings.space, "in a sweep whose space varies it")
+        refuse_unused(settings, varied, flag_names(flags), inherited=[as_dict(settings)])
+    print(describe(chosen.sweep(settings)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,10 @@ from earwitness.adapters import Adapter
 from earwitness.engine import AdapterVersion, Engines
 from earwitness.models.family import Family, open_model
 from earwitness.qa.loading import load_questions
-from earwitness.qa.questions import Question, fingerprint
+from earwitness.qa.prompts import PromptSettings
+from earwitness.qa.questions import Question
+from earwitness.runs import Record
+from trainers.inputs import model_digests, model_hashes, question_digests, question_hashes
 from trainers.settings import AskingSettings
 
 
@@ -31,12 +34,11 @@ class Asked:
         return cls(family, adapter, questions)
 
     @property
-    def hashes(self) -> dict[str, str | None]:
-        return {
-            "model": self.family.model.source.revision,
-            "adapter": self.adapter.fingerprint if self.adapter else None,
-            "questions": fingerprint(self.questions),
-        }
+    def digests(self) -> Record:
+        return model_digests(self.family, self.adapter) | question_digests(questions=self.questions)
+
+    def format_1(self, prompt: PromptSettings) -> Record:
+        return model_hashes(self.family, self.adapter) | question_hashes(prompt, questions=self.questions)
 
     @contextmanager
     def engines(self, settings: AskingSettings) -> Iterator[tuple[Engines, AdapterVersion | None]]:

@@ -1,12 +1,16 @@
 """What a training run reads, all checked before any weights load."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from earwitness.adapters import Adapter
 from earwitness.models.family import Family, open_model
+from earwitness.qa import contents, format_1
 from earwitness.qa.loading import load_questions
-from earwitness.qa.questions import Question, fingerprint
+from earwitness.qa.prompts import PromptSettings
+from earwitness.qa.questions import Question
+from earwitness.runs import Record
 from trainers.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
@@ -27,13 +31,29 @@ class Inputs:
         return cls(family, family.load_adapter(settings.adapter), *load_splits(settings, family))
 
     @property
-    def hashes(self) -> dict[str, str | None]:
-        return {
-            "model": self.family.model.source.revision,
-            "adapter": self.adapter.fingerprint if self.adapter else None,
-            "train": fingerprint(self.train),
-            "dev": fingerprint(self.dev),
-        }
+    def digests(self) -> Record:
+        return model_digests(self.family, self.adapter) | question_digests(train=self.train, dev=self.dev)
+
+    def format_1(self, prompt: PromptSettings) -> Record:
+        return model_hashes(self.family, self.adapter) | question_hashes(prompt, train=self.train, dev=self.dev)
+
+
+def model_digests(family: Family, adapter: Adapter | None) -> Record:
+    return {"model": family.model.source.revision, "adapter": adapter.fingerprint if adapter else None}
+
+
+def question_digests(**files: Sequence[Question]) -> Record:
+    return {setting: contents.of_questions(questions) for setting, questions in files.items()}
+
+
+def model_hashes(family: Family, adapter: Adapter | None) -> Record:
+    """As a run of format 1 has them."""
+    return model_digests(family, adapter) | {"model": format_1.of_model(family.model.source)}
+
+
+def question_hashes(prompt: PromptSettings, **files: Sequence[Question]) -> Record:
+    """As a run of format 1 has them."""
+    return {setting: format_1.of_questions(questions, prompt.crop_seconds) for setting, questions in files.items()}
 
 
 def load_splits(settings: TrainingSettings, family: Family | None) -> tuple[list[Question], list[Question]]:

@@ -25,13 +25,14 @@ from earwitness.optimizer import Optimizer
 from earwitness.pocket.blank import blank_network, write_blank
 from earwitness.pocket.choosing import choosing_losses
 from earwitness.pocket.hearing import hearing_losses
+from earwitness.pocket.settings import NAME
 from earwitness.qa.prompts import render
-from earwitness.qa.questions import Question, fingerprint
+from earwitness.qa.questions import Question
 from earwitness.report import write_report
 from earwitness.report.qa import training_sections
 from earwitness.runs import Record, Run
 from trainers.dev import Dev
-from trainers.inputs import Inputs, load_splits
+from trainers.inputs import Inputs, load_splits, question_digests, question_hashes
 from trainers.settings import SftSettings
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,12 @@ def make_pocket(settings: SftSettings) -> Record:
     train, dev = load_splits(settings, None)
     hours = sum(clip.seconds for clip in {question.clip for question in train}) / 3600
     require(hours <= MOST_HOURS, f"{settings.train} has {hours:.0f} hours of audio. Give a pocket model {MOST_HOURS}.")
-    hashes = {"model": "pocket", "train": fingerprint(train), "dev": fingerprint(dev)}
-    with Run.open("adqa_sft", settings, hashes, (MODEL, METRICS, EVENTS, "dev")) as run:
+    digests = {"model": NAME} | question_digests(train=train, dev=dev)
+
+    def format_1() -> Record:
+        return {"model": NAME} | question_hashes(settings.prompt, train=train, dev=dev)
+
+    with Run.open("adqa_sft", settings, digests, (MODEL, METRICS, EVENTS, "dev"), format_1) as run:
         if run.summary:
             return run.summary
         torch.set_num_threads(min(4, os.cpu_count() or 1))  # Ray sets 1 for a job; past 4, such small products slow.

@@ -9,11 +9,16 @@ from earwitness.adapters import LoraSettings
 from earwitness.engine import Sampling
 from earwitness.errors import require
 from earwitness.optimizer import Optimizer
+from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import PocketSettings
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import Mining
 from earwitness.qa.prompts import PromptSettings
-from earwitness.settings import FREE, INPUT, OUTPUT
+from earwitness.settings import FREE, INPUT, OUTPUT, as_dict
+
+_SAMPLER = tuple(f"sampling.{name}" for name in ("completions", "temperature", "top_k", "top_p"))
+_LEARNER = tuple(f"compute.{name}" for name in ("gradient_checkpointing", "micro_batch_tokens", "max_gap"))
+_POCKET_COMPUTE = {"device": "cpu", "dtype": "float32", "engine": "transformers"}
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,9 @@ class TrainingSettings:
     steps: int = 400
     """Updates in all."""
     questions_per_step: int = 32
-    """Over all learners together."""
+    """The number of questions in an update, over all learners together."""
     seed: int = 0
-    """Of the new adapter, the order of the questions and the sampling."""
+    """The seed of the new adapter, of the order of the questions and of the sampling."""
     learners: int = field(default=1, metadata=FREE)
     """ZeRO-2 ranks."""
     engines: int = field(default=1, metadata=FREE)
@@ -73,6 +78,16 @@ class TrainingSettings:
             require(getattr(self, name) >= 1, f"--{name} must be 1 or more.")
         require(self.seed >= 0, "--seed must be 0 or more.")
 
+    def unused(self) -> dict[str, str]:
+        unused = {}
+        if self.adapter:
+            unused["lora"] = "with --adapter, which keeps its own shape"
+        if self.model not in (None, POCKET):
+            unused["pocket"] = "unless --model is pocket"
+        if self.train and not self.dev:
+            unused |= dict.fromkeys(("answer_by", "reporting.dev_every"), "without --dev")
+        return unused
+
     @property
     def answering(self) -> Answering:
         return Answering(self.prompt, self.answer_by, self.sampling.max_tokens, seed=self.seed)
@@ -88,7 +103,7 @@ class GdpoSettings(TrainingSettings):
     rewards: dict[str, float] = field(default_factory=lambda: {"accuracy": 1.0, "format": 0.5})
     """Weights by name: accuracy, format, package.module:function or file.py:function."""
     kl_weight: float = 0.0
-    """Of the KL divergence from the model that the run started with."""
+    """The weight of the KL divergence from the model that the run started with."""
     overlap: bool = False
     """Sample the next step during the update, with the adapter of one step before."""
     check: bool = field(default=False, metadata=FREE)
@@ -104,6 +119,14 @@ class GdpoSettings(TrainingSettings):
         require(any(weights) and all(map(math.isfinite, weights)), "Give --rewards finite weights, not all 0.")
         require(self.kl_weight >= 0, "--kl_weight must be 0 or more.")
 
+    def unused(self) -> dict[str, str]:
+        unused = super().unused()
+        if self.mine:
+            unused.pop("answer_by", None)  # Mining answers questions too.
+        else:
+            unused["mining"] = "with --mine false"
+        return unused | ({} if self.train else {"audio_root": "without --train"})
+
 
 @dataclass(frozen=True, kw_only=True)
 class SftSettings(TrainingSettings):
@@ -117,6 +140,18 @@ class SftSettings(TrainingSettings):
         super().__post_init__()
         require(self.model and self.train, "Give --model and --train.")
         require(self.learn == "letters" or self.prompt.thinking, "--learn reasoning needs --prompt.thinking true.")
+
+    def unused(self) -> dict[str, str]:
+        names = (*_SAMPLER, "reporting.rollout_groups")
+        unused = super().unused() | dict.fromkeys(names, "in supervised training, which samples nothing")
+        if self.model != POCKET:
+            return unused
+        recipe = "with --model pocket, which follows its own recipe (see --pocket.*)"
+        unused |= dict.fromkeys(("steps", "questions_per_step", "lora", "optimizer", "reporting"), recipe)
+        # A setting that says just what happens is no mistake.
+        untrue = [name for name in ("learners", "engines") if getattr(self, name) != 1]
+        untrue += [f"compute.{name}" for name, x in as_dict(self.compute).items() if x != _POCKET_COMPUTE.get(name, ())]
+        return unused | dict.fromkeys(untrue, "with --model pocket, which trains in this process, on the CPU")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +169,7 @@ class AskingSettings:
     max_tokens: int = 512
     """A written answer is cut off after this many tokens."""
     seed: int = 0
-    """Of all that is shuffled."""
+    """The seed of the shuffled orders of choices, and of the draw of a reservoir."""
     engines: int = field(default=1, metadata=FREE)
     """Actors that answer."""
     prompt: PromptSettings = field(default_factory=PromptSettings)
@@ -143,6 +178,9 @@ class AskingSettings:
     def __post_init__(self) -> None:
         require(min(self.engines, self.max_tokens) >= 1, "--engines and --max_tokens must be 1 or more.")
         require(self.seed >= 0, "--seed must be 0 or more.")
+
+    def unused(self) -> dict[str, str]:
+        return dict.fromkeys(_LEARNER, "in a job that trains nothing")
 
     def answering(self, views: int = 1) -> Answering:
         return Answering(self.prompt, self.answer_by, self.max_tokens, views, self.seed)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from earwitness import storage
+from earwitness import digests
 from earwitness.errors import report_or_skip, require
+from earwitness.qa import contents, format_1
 from earwitness.qa.ensembles import Combining, Member, branch_weights, combine, read_members
-from earwitness.qa.questions import Question, fingerprint, read_questions
+from earwitness.qa.questions import Question, read_questions
 from earwitness.qa.submission import is_right
 from earwitness.runs import Record, Run
 from earwitness.settings import INPUT, OUTPUT
@@ -35,6 +36,9 @@ class Settings(StoredSweep, Combining):
         StoredSweep.__post_init__(self)
         Combining.__post_init__(self)
 
+    def unused(self) -> dict[str, str]:
+        return StoredSweep.unused(self) | ({} if "method" in self.space else Combining.unused(self))
+
 
 def sweep(settings: Settings) -> Record:
     space = read_space(settings.space, settings, VARIED)
@@ -50,14 +54,22 @@ def sweep(settings: Settings) -> Record:
         "All these scores are of one base model, so no weight changes an answer. Add another model's.",
     )
     folds = deal_folds(questions, lambda question: question.clip.path, settings)
-    hashes = {"questions": fingerprint(questions), "scores": list(map(storage.digest, settings.files))}
-    with Run.open("sweep ensemble", settings, hashes, OUTPUTS) as run:
+    inputs = {
+        "questions": digests.of_values(list(map(contents.of_questions, folds))),
+        "scores": digests.of_files(settings.files),
+    }
+
+    def hashes() -> Record:
+        return {"questions": format_1.of_questions(questions), "scores": list(map(format_1.of_file, settings.files))}
+
+    with Run.open("sweep ensemble", settings, inputs, OUTPUTS, hashes) as run:
         if run.summary:
             return run.summary
         objective = partial(measure, members, folds)
         ledger, scores = search_grid(run, "ensemble", settings, space, objective, list(map(len, folds)))
         best = vary(settings, ledger.best().point)
-        return conclude(run, ledger, "accuracy", {name: getattr(best, name) for name in VARIED}, scores)
+        config = {name: getattr(best, name) for name in VARIED if name not in Combining.unused(best)}
+        return conclude(run, ledger, "accuracy", config, scores)
 
 
 def measure(members: Sequence[Member], folds: Sequence[Sequence[Question]], settings: Settings) -> Record:

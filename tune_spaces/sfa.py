@@ -9,8 +9,9 @@ from typing import Any
 from actors.compute import CPU_SHARE
 from earwitness.errors import require
 from earwitness.runs import Record, Run
-from earwitness.settings import FREE, OUTPUT, as_dict
+from earwitness.settings import FREE, OUTPUT, used_values
 from earwitness.trials import Ledger, Trial
+from earwitness.uploads import as_submitted
 from trainers.moments.settings import SfabdTraining
 from tune_spaces.outcome import OUTPUTS, conclude
 from tune_spaces.space import Point, read_space, vary
@@ -65,7 +66,7 @@ def sweep(settings: Settings) -> Record:
             objective, next_point = partial(train, settings), partial(propose, space, settings)
             run_trials("sfa", objective, next_point, ledger, settings.trials, at_once, settings.rungs)
         best = training_settings(settings, ledger.best().number, ledger.best().point)
-        config = {name: value for name, value in as_dict(best).items() if name != "out"}
+        config = {name: value for name, value in used_values(best, as_submitted).items() if name != "out"}
         return conclude(run, ledger, " + ".join(settings.best_by), config, {"model": f"{best.out}/model"})
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from earwitness.errors import UserError, require
+from earwitness.settings import covering, unused_settings
 
 Settings = TypeVar("Settings")
 Point = dict[str, Any]
@@ -42,8 +43,10 @@ def read_space(written: Mapping[str, Any], settings: Any, allowed: Sequence[str]
     space = {name: _dimension(name, values) for name, values in written.items()}
     for name, values in space.items():
         require(name.partition(".")[0] in allowed, f"This sweep cannot vary {name}. It takes: {', '.join(allowed)}.")
-        for value in (values.low, values.high) if isinstance(values, Range) else values:
+        for value in _tried(values):
             vary(settings, {name: value})
+    for name in space:
+        _require_effect(name, space, settings)
     return space
 
 
@@ -71,6 +74,19 @@ def vary(settings: Settings, point: Point, prefix: str = "") -> Settings:
         else:
             changes[name] = _validated(kinds[name], point[name], f"{prefix}{name} cannot be {point[name]!r}")
     return dataclasses.replace(settings, **changes)  # type: ignore[type-var]
+
+
+def _tried(values: Range | list[Any]) -> Sequence[Any]:
+    return (values.low, values.high) if isinstance(values, Range) else values
+
+
+def _require_effect(name: str, space: Space, settings: Any) -> None:
+    """With the settings as given, or with another of the space's values."""
+    points = [{other: value} for other, values in space.items() for value in _tried(values)]
+    unused = (unused_settings(vary(settings, point)) for point in points)
+    reasons = [each[group] for each in unused if (group := covering(name, each))]
+    if len(reasons) == len(points):
+        raise UserError(f"The space varies {name}, which has no effect {reasons[0]}. Give a --space without it.")
 
 
 def _dimension(name: str, written: Any) -> Range | list[Any]:

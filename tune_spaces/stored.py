@@ -24,11 +24,15 @@ class StoredSweep:
     folds: int = 5
     """For the cross-validated score. All that is asked of one recording stays in one fold."""
     seed: int = 0
-    """Of the folds."""
+    """The seed that deals recordings into folds."""
     compute: Devices = field(default_factory=Devices, metadata=FREE)
 
     def __post_init__(self) -> None:
         require(self.folds >= 2 and self.seed >= 0, "--folds must be 2 or more, and --seed 0 or more.")
+
+    def unused(self) -> dict[str, str]:
+        names = ["compute.stall_minutes"] + ["compute.device"] * (self.compute.device == "cuda")
+        return dict.fromkeys(names, "in a sweep that runs no model")
 
 
 def deal_folds(items: Sequence[Item], recording: Callable[[Item], str], settings: StoredSweep) -> list[list[Item]]:

@@ -1,17 +1,17 @@
 """Where a model's files come from: a folder, an fsspec URI or a hub id."""
 
-import hashlib
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.errors import UserError, require
 
 SMALL_FILES = ["*.json", "*.txt", "*.jinja"]
-_SAMPLE_BYTES = 1 << 20
+ALL_FILES = [*SMALL_FILES, "*.safetensors"]
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,24 @@ class Source:
 
     name: str
     revision: str
+    """The hub's commit, or the digest of a folder's files."""
     on_hub: bool
 
     @classmethod
     def find(cls, name: str) -> "Source":
         if storage.exists(storage.join(name, "config.json")):
             name = storage.absolute(name)
-            return cls(name, _fingerprint(storage.local_folder(name)), on_hub=False)
+            return cls(name, _digest(storage.local_folder(name)), on_hub=False)
         require(
             re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not storage.exists(name),
             f"{name} holds no config.json. Give a model's folder, or a hub id such as owner/name.",
         )
         return cls(name, _download(name, None, SMALL_FILES).name, on_hub=True)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for a hub's model and for a copy of it in a folder. For the first, this fetches the weights."""
+        return _digest(self.folder(weights=True)) if self.on_hub else self.revision
 
     def folder(self, weights: bool = False) -> Path:
         if not self.on_hub:
@@ -40,7 +46,7 @@ class Source:
                 f"This node cannot see {self.name}. Put the model on shared storage, or give a hub id or URI.",
             )
             return storage.local_folder(self.name)
-        return _download(self.name, self.revision, [*SMALL_FILES, "*.safetensors"] if weights else SMALL_FILES)
+        return _download(self.name, self.revision, ALL_FILES if weights else SMALL_FILES)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -62,13 +68,8 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         ) from error
 
 
-def _fingerprint(folder: Path) -> str:
-    """A hash of the settings and of 16 stretches of each weight file: all of a small one, 16 MB of a large."""
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")]):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for start in range(0, size, max(_SAMPLE_BYTES, size // 16)):
-                file.seek(start)
-                digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:16]
+def _digest(folder: Path) -> str:
+    files = sorted(path for pattern in ALL_FILES for path in folder.glob(pattern))
+    return digests.of_values(
+        dict(zip((path.name for path in files), digests.of_files(list(map(str, files))), strict=True))
+    )

@@ -14,6 +14,7 @@ from earwitness.qa.rewards import Attempt
 from earwitness.qa.rollouts import read_attempt
 from earwitness.qa.scores import Scores, View
 from earwitness.qa.views import view_orders
+from earwitness.uploads import as_submitted
 
 WORDS = ("A", "I")
 """Letters that also begin sentences, so that only what follows tells whether they are the answer."""
@@ -43,7 +44,7 @@ def answer(
     letters = letter_ids(family, max(len(question.choices) for question in questions))
     written: dict[int, Attempt] = {}
     if settings.by == "generation":
-        bare = [{letters[n] for n in range(len(view.choices)) if LETTERS[n] not in WORDS} for view in shown]
+        bare = [{letters[n] for n in _plain_letters(view)} for view in shown]
         replies = engine.reply(prompts, letters, bare, settings.max_tokens, version)
         first = [token for token, _ in replies]
         written = {i: read_attempt(family, shown[i], text) for i, (_, text) in enumerate(replies) if text}
@@ -53,9 +54,23 @@ def answer(
 
     flat = (order for own in orders for order in own)
     views = (_view(order, scored[index], written.get(index)) for index, order in enumerate(flat))
+    source = family.model.source
     return [
-        Scores(question.id, question.choices, family.model.source.name, [next(views) for _ in own])
+        Scores(question.id, question.choices, as_submitted(source.name), [next(views) for _ in own], source.digest)
         for question, own in zip(questions, orders, strict=True)
+    ]
+
+
+def _plain_letters(question: Question) -> list[int]:
+    """The positions whose letter, as a reply's first token, settles the answer.
+
+    A reply may also be a choice's own text, so "C" settles nothing if another choice is "C major" or "cat".
+    """
+    starts = [text.lstrip()[:1].upper() for text in question.choices]
+    return [
+        place
+        for place, letter in enumerate(LETTERS[: len(starts)])
+        if letter not in (*WORDS, *starts[:place], *starts[place + 1 :])
     ]
 
 

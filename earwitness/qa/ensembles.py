@@ -7,12 +7,10 @@ from typing import Any, Literal
 
 from earwitness import storage
 from earwitness.errors import UserError, describe_problems, report_or_skip, require
+from earwitness.qa.branches import Member, name_branches
 from earwitness.qa.scores import FORMAT, SCORES, Scores, View, mean_logprobs, vote
 from earwitness.settings import INPUT
 from earwitness.tables import Row, as_text, read_table
-
-Member = dict[str, Scores]
-"""One file's rows, by id."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +28,9 @@ class Combining:
         require(self.scores, "Give --scores one file or more.")
         require(self.weight >= 0, "--weight must be 0 or more.")
         require(self.views is None or self.views >= 1, "--views must be 1 or more.")
+
+    def unused(self) -> dict[str, str]:
+        return {"weight": "unless --method is fuse"} if self.method == "vote" else {}
 
     @property
     def files(self) -> list[str]:
@@ -50,7 +51,7 @@ def read_members(locations: Sequence[str]) -> list[Member]:
                 describe_problems(f"Beside {locations[0]}, {location}", problems)
                 + "\nAnswer one question file with both."
             )
-    return members
+    return name_branches(locations, members)
 
 
 def combine(members: Sequence[Member], settings: Combining) -> dict[str, str]:
@@ -109,7 +110,8 @@ def _scores(row: Row) -> Scores:
     require(int(row.cells.get("format", FORMAT)) <= FORMAT, "a newer Earwitness wrote this. Upgrade this one.")
     choices = [as_text(choice) for choice in row.cells["choices"]]
     views = [_view(view, len(choices)) for view in row.cells.get("views") or [row.cells]]
-    return Scores(as_text(row.cells["id"]).strip(), choices, as_text(row.cells["model"]), views)
+    model, digest = as_text(row.cells["model"]), as_text(row.cells.get("model_digest"))
+    return Scores(as_text(row.cells["id"]).strip(), choices, model, views, digest)
 
 
 def _view(cells: Mapping[str, Any], size: int) -> View:

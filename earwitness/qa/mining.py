@@ -1,9 +1,11 @@
 """The mining stage: contrast every question, group them, and draw the reservoir."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from earwitness import storage
 from earwitness.engine import AdapterVersion, Engines
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import SHARES, Mining, assign_groups, contrast
@@ -11,8 +13,10 @@ from earwitness.qa.questions import Question, write_questions
 from earwitness.qa.reservoir import apportion, draw_reservoir
 from earwitness.qa.stages import stream
 from earwitness.runs import Record, Run
+from earwitness.uploads import is_uploaded
 
 DIAGNOSTICS, RESERVOIR = "diagnostics.jsonl", "reservoir.jsonl"
+COPIES = "reservoir_audio"
 PAPER_SIZE = 12_800
 
 
@@ -37,7 +41,7 @@ def mine(
     )
     groups, size = [row["group"] for row in rows], settings.size or min(usual_size, len(questions))
     reservoir = draw_reservoir(questions, groups, size, settings.letter_weights, answering.seed)
-    write_questions(run.path(RESERVOIR), reservoir)
+    write_questions(run.path(RESERVOIR), (_with_lasting_audio(run, question) for question in reservoir))
     found, drawn = Counter(groups), Counter(question.group for question in reservoir)
     wanted = zip(SHARES, apportion(size, list(SHARES.values())), strict=True)
     return reservoir, {name: {"found": found[name], "wanted": count, "drawn": drawn[name]} for name, count in wanted}
@@ -49,3 +53,14 @@ def describe_mining(table: Record) -> str:
     if short := [name for name, row in table.items() if row["drawn"] < row["wanted"]]:
         lines.append(f"Too few questions are {' or '.join(short)}, so the other groups fill those rows.")
     return "\n".join(lines)
+
+
+def _with_lasting_audio(run: Run, question: Question) -> Question:
+    """A clip that was uploaded with the job ends with it, so the reservoir gets a copy."""
+    clip = question.clip
+    if not is_uploaded(clip.path):
+        return question
+    name = f"{COPIES}/{clip.digest}{posixpath.splitext(clip.path)[1]}"
+    if not run.has(name):
+        run.write(name, storage.read_bytes(clip.path))
+    return replace(question, clip=replace(clip, path=run.path(name)))

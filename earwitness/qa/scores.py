@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no `model_digest`, and a row's own `logprobs` were not normalised."""
 SCORES = "scores.jsonl"
 
 
@@ -32,10 +33,14 @@ class Scores:
     choices: Sequence[str]
     model: str
     views: Sequence[View]
+    model_digest: str = ""
+    """Of the base model's files."""
 
     @property
     def logprobs(self) -> np.ndarray:
-        return mean_logprobs(self.views)
+        """The views' mean, normalised again: a mean of logarithms loses mass wherever the views disagree."""
+        mean = mean_logprobs(self.views)
+        return mean - np.logaddexp.reduce(mean)
 
     @property
     def answer(self) -> str:
@@ -46,7 +51,8 @@ class Scores:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Scores":
-        return cls(record["id"], record["choices"], record["model"], [View(**view) for view in record["views"]])
+        views = [View(**view) for view in record["views"]]
+        return cls(record["id"], record["choices"], record["model"], views, record.get("model_digest", ""))
 
 
 def mean_logprobs(views: Sequence[View]) -> np.ndarray:

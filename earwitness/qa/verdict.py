@@ -10,6 +10,8 @@ from earwitness.qa.questions import Question
 from earwitness.qa.scores import Scores
 from earwitness.qa.submission import is_right
 
+LEAKS_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -24,10 +26,12 @@ class Verdict:
     unparsed: float
     """The percentage with no parsed letter. The top letter score answered those."""
     heard_in_training: int
-    """Dev questions whose audio file is also in the training set."""
+    """Dev questions whose audio is also in the training set, under any name."""
     before: float | None = None
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
+    leaks: Sequence[tuple[str, str]] = ()
+    """The first few of those questions' ids, each with that of a training question on the same audio."""
 
     def __str__(self) -> str:
         lines = [f"Verdict on {self.questions} dev questions (chance is {self.chance:.1f}%)"]
@@ -48,6 +52,7 @@ class Verdict:
             lines.append(f"{self.unparsed:.1f}% of replies gave no valid letter; letter scores answered those.")
         if self.heard_in_training:
             lines.append(f"{self.heard_in_training} dev questions use training clips, which flatters these figures.")
+            lines += [f"  {dev} has the audio of training question {train}" for dev, train in self.leaks]
         return "\n".join(lines)
 
 
@@ -58,7 +63,8 @@ def judge(
     after: Sequence[Scores],
     silenced: Sequence[Scores],
 ) -> Verdict:
-    clips, trained = [question.clip.path for question in dev], {question.clip.path for question in train}
+    clips, trained = list(map(_sound, dev)), {_sound(question): question.id for question in reversed(train)}
+    leaks = [(question.id, trained[clip]) for question, clip in zip(dev, clips, strict=True) if clip in trained]
     right, deaf = hits(dev, after), hits(dev, silenced)
     start = hits(dev, before) if before else None
     return Verdict(
@@ -68,10 +74,11 @@ def judge(
         silence=percent(deaf),
         audio_interval=paired_interval(right - deaf, clips),
         unparsed=percent(np.array([all(view.choice is None for view in row.views) for row in after])),
-        heard_in_training=sum(clip in trained for clip in clips),
+        heard_in_training=len(leaks),
         before=None if start is None else percent(start),
         gain=None if start is None else percent(right - start),
         gain_interval=None if start is None else paired_interval(right - start, clips),
+        leaks=leaks[:LEAKS_SHOWN],
     )
 
 
@@ -95,3 +102,7 @@ def paired_interval(differences: np.ndarray, clips: Sequence[str]) -> tuple[floa
     residuals = np.bincount(np.unique(clips, return_inverse=True)[1], differences - centre)
     margin = NormalDist().inv_cdf(0.975) * np.sqrt((residuals**2).sum() + 1 + 2 * centre**2) / size
     return 100 * max(-1.0, float(centre - margin)), 100 * min(1.0, float(centre + margin))
+
+
+def _sound(question: Question) -> str:
+    return question.clip.digest or question.clip.path

@@ -1,0 +1,3 @@
+method: fuse
+weight: 0.46
+views: null
