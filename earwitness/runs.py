@@ -94,6 +94,9 @@ class Run:
             for name in names:
                 self.write(name, (self.local / name).read_bytes())
 
+    def has_begun(self, stage: str) -> bool:
+        return self.has(stage) or self.has(f"{stage}.unfinished")
+
     def stage(
         self,
         name: str,

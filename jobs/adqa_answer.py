@@ -2,21 +2,28 @@
 """Answer a question file, and write the submission and every choice's score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import TYPE_CHECKING
 
+from earwitness.qa.answer_files import write_answers
 from earwitness.qa.loading import check_lengths
 from earwitness.qa.questions import Question
 from earwitness.qa.scores import SCORES, Scores
 from earwitness.qa.stages import answer_stage
-from earwitness.qa.submission import ANSWERS, score, submission_csv
+from earwitness.qa.submission import ANSWERS, score
 from earwitness.report import write_report
 from earwitness.runs import Record, Run
 from earwitness.settings import OUTPUT
 from earwitness.tables import json_lines
+from earwitness.tagger.catalog import specs
 from earwitness.tagger.settings import Analyzers
+from earwitness.uploads import as_submitted
 from jobs.cli import launch, parse
 from trainers.settings import AskingSettings
+
+if TYPE_CHECKING:
+    from trainers.asking import Asked
 
 EVIDENCE = "evidence.jsonl"
 
@@ -33,6 +40,12 @@ class AnswerSettings(AskingSettings):
     """Forbid reasoning on unrouted questions about what was said."""
     analyzers: Analyzers = field(default_factory=Analyzers)
 
+    def unused(self) -> dict[str, str]:
+        if not self.tagger:
+            return super().unused() | {"analyzers": "without --tagger"}
+        idle = (spec for spec in specs(self.analyzers).values() if set(spec.routes) <= set(self.analyzers.without))
+        return super().unused() | {f"analyzers.{spec.name}": "with its routes in --analyzers.without" for spec in idle}
+
 
 def main(arguments: Sequence[str]) -> None:
     settings = parse(AnswerSettings, arguments, __doc__)
@@ -41,30 +54,39 @@ def main(arguments: Sequence[str]) -> None:
     from actors.cluster import connect
     from earwitness.report.qa import answer_sections
     from trainers.asking import Asked
-    from trainers.tagging import add_evidence, select_prompts
 
     asked = Asked.load(settings, need_answers=False)
-    with Run.open(
-        "adqa_answer", settings, asked.digests, (SCORES, ANSWERS, EVIDENCE), lambda: asked.format_1(settings.prompt)
-    ) as run:
+    outputs = (SCORES, ANSWERS, EVIDENCE)
+    with Run.open("adqa_answer", settings, asked.digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
         if not (summary := run.summary):
             with connect():
-                questions = asked.questions
-                if settings.tagger:
-                    questions = add_evidence(questions, settings.analyzers, settings.compute)
-                if settings.selector:
-                    questions = select_prompts(questions)
-                if hinted := [question for question in questions if question.hint or question.route]:
-                    check_lengths(settings.questions, hinted, asked.family, settings.prompt)
-                    run.write(EVIDENCE, json_lines({"id": q.id, "route": q.route, "text": q.hint} for q in hinted))
+                questions = with_hints(run, asked, settings)
                 with asked.engines(settings) as (engines, version):
                     scores = answer_stage(run, SCORES, engines, questions, answering, version)
-            run.write(ANSWERS, submission_csv({row.id: row.answer for row in scores}))
+            write_answers(run, {row.id: row.answer for row in scores})
             figures = summarise(questions, scores)
             sections = answer_sections(questions, scores)
-            write_report(run, f"Answers to {settings.questions}", verdict=describe(figures), **sections)
+            write_report(run, f"Answers to {as_submitted(settings.questions)}", verdict=describe(figures), **sections)
             summary = run.finish(figures)
     print(describe(summary), f"The answers are in {run.path(ANSWERS)}", sep="\n")
+
+
+def with_hints(run: Run, asked: "Asked", settings: AnswerSettings) -> list[Question]:
+    """A run that has begun to answer keeps the evidence that it began with, whatever the analyzers would now find."""
+    from trainers.tagging import add_evidence, select_prompts
+
+    questions = asked.questions
+    if run.has_begun(SCORES):
+        stored = {row["id"]: {"route": row["route"], "hint": row["text"]} for row in run.read_records(EVIDENCE)}
+        return [replace(question, **stored.get(question.id, {})) for question in questions]
+    if settings.tagger:
+        questions = add_evidence(questions, settings.analyzers, settings.compute)
+    if settings.selector:
+        questions = select_prompts(questions)
+    if hinted := [question for question in questions if question.hint or question.route]:
+        check_lengths(settings.questions, hinted, asked.family, settings.prompt)
+        run.write(EVIDENCE, json_lines({"id": q.id, "route": q.route, "text": q.hint} for q in hinted))
+    return questions
 
 
 def summarise(questions: Sequence[Question], scores: Sequence[Scores]) -> Record:

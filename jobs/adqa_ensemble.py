@@ -4,9 +4,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from earwitness import storage
+from earwitness import digests
+from earwitness.qa import format_1
+from earwitness.qa.answer_files import write_answers
 from earwitness.qa.ensembles import Combining, branch_weights, combine, read_members
-from earwitness.qa.submission import ANSWERS, submission_csv
+from earwitness.qa.submission import ANSWERS
 from earwitness.runs import Record, Run
 from earwitness.settings import OUTPUT
 from jobs.cli import launch, parse
@@ -26,10 +28,15 @@ def main(arguments: Sequence[str]) -> None:
         summary["weights"] = branch_weights(members, settings.weight)
         print(*(f"Weight {weight:g}: {model}" for model, weight in summary["weights"].items()), sep="\n")
     answers = combine(members, settings)
-    hashes = {"scores": list(map(storage.digest, settings.files))}
-    with Run.open("adqa_ensemble", settings, hashes, [ANSWERS]) as run:
-        run.write(ANSWERS, submission_csv(answers))
-        run.finish(summary)
+    inputs = {"scores": digests.of_files(settings.files)}
+
+    def hashes() -> Record:
+        return {"scores": list(map(format_1.of_file, settings.files))}
+
+    with Run.open("adqa_ensemble", settings, inputs, [ANSWERS], hashes) as run:
+        write_answers(run, answers)
+        if not run.summary:
+            run.finish(summary)
     print(f"The answers to {len(answers)} questions are in {run.path(ANSWERS)}")
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from earwitness.errors import require
 from earwitness.qa.contrast import Mining
-from earwitness.qa.mining import COPIES, DIAGNOSTICS, RESERVOIR, describe_mining, is_reservoir, mine
+from earwitness.qa.mining import COPIES, DIAGNOSTICS, RESERVOIR, describe_mining, follow_audio, is_reservoir, mine
 from earwitness.report import write_report
 from earwitness.runs import Run
 from earwitness.settings import FREE, OUTPUT
+from earwitness.uploads import as_submitted
 from jobs.cli import launch, parse
 from trainers.settings import AskingSettings
 
@@ -33,10 +34,13 @@ def main(arguments: Sequence[str]) -> None:
     require(not is_reservoir(asked.questions), f"{settings.questions} is a reservoir already. Mine its source.")
     outputs = (DIAGNOSTICS, RESERVOIR, COPIES)
     with Run.open("adqa_mine", settings, asked.digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
-        if not (summary := run.summary):
+        if summary := run.summary:
+            follow_audio(run, asked.questions)
+        else:
             with asked.engines(settings) as (engines, version):
                 _, table = mine(run, engines, asked.questions, settings.answering(), version, settings.mining)
-            write_report(run, f"Mining {settings.questions}", **mining_sections(run.read_records(DIAGNOSTICS), table))
+            sections = mining_sections(run.read_records(DIAGNOSTICS), table)
+            write_report(run, f"Mining {as_submitted(settings.questions)}", **sections)
             summary = run.finish({"mining": table})
     print(describe_mining(summary["mining"]), f"The reservoir is in {run.path(RESERVOIR)}", sep="\n")
 

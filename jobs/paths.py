@@ -15,6 +15,7 @@ import psutil
 
 from earwitness import storage
 from earwitness.errors import require, without_secrets
+from earwitness.pocket.settings import NAME as POCKET
 from earwitness.uploads import is_uploaded
 
 
@@ -32,6 +33,8 @@ def _anchored(settings: Any, here: str, lasting: str) -> Any:
             "Give credentials in the environment instead, such as AWS_SECRET_ACCESS_KEY or FSSPEC_<PROTOCOL>_PASSWORD.",
         )
         name = name.replace("\\", "/")
+        if use.get("model") and name == POCKET and not os.path.exists(f"{POCKET}/config.json"):
+            return name  # A folder of that name, such as this run's own, is no model.
         if use.get("input"):
             name = next(filter(os.path.exists, [storage.join(here, name), storage.join(lasting, name)]), name)
         return storage.join(lasting, name) if use.get("output") else name

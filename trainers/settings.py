@@ -39,7 +39,7 @@ class Reporting:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    model: str | None = field(default=None, metadata=INPUT)
+    model: str | None = field(default=None, metadata=INPUT | {"model": True})
     """A hub id, a folder or a URI; or `pocket`, to train a tiny model from nothing."""
     adapter: str | None = field(default=None, metadata=INPUT)
     """A LoRA adapter to go on from."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.moments.annotations import Query, fingerprint, read_annotations
 from earwitness.moments.predictions import RAW, Prediction, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.scoring import figures
+from earwitness.qa import format_1
 from earwitness.runs import Record, Run
 from earwitness.settings import INPUT, OUTPUT, as_dict
 from tune_spaces.outcome import OUTPUTS, conclude
@@ -38,8 +39,12 @@ def sweep(settings: Settings) -> Record:
     location = storage.file_in(settings.predictions, RAW)
     raw = read_unrefined(location, queries)
     folds = deal_folds(queries, lambda query: query.recording, settings)
-    hashes = {"annotations": fingerprint(queries), "predictions": storage.digest(location)}
-    with Run.open("sweep refinement", settings, hashes, OUTPUTS) as run:
+    inputs = {"annotations": fingerprint(queries), "predictions": digests.of_file(location)}
+
+    def hashes() -> Record:
+        return inputs | {"predictions": format_1.of_file(location)}
+
+    with Run.open("sweep refinement", settings, inputs, OUTPUTS, hashes) as run:
         if run.summary:
             return run.summary
         objective = partial(measure, raw, folds)

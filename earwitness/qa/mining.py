@@ -13,6 +13,7 @@ from earwitness.qa.questions import Question, write_questions
 from earwitness.qa.reservoir import apportion, draw_reservoir
 from earwitness.qa.stages import stream
 from earwitness.runs import Record, Run
+from earwitness.tables import json_lines
 from earwitness.uploads import is_uploaded
 
 DIAGNOSTICS, RESERVOIR = "diagnostics.jsonl", "reservoir.jsonl"
@@ -45,6 +46,23 @@ def mine(
     found, drawn = Counter(groups), Counter(question.group for question in reservoir)
     wanted = zip(SHARES, apportion(size, list(SHARES.values())), strict=True)
     return reservoir, {name: {"found": found[name], "wanted": count, "drawn": drawn[name]} for name, count in wanted}
+
+
+def follow_audio(run: Run, questions: Sequence[Question]) -> None:
+    """Point a finished run's reservoir at its questions' clips, if those have moved. An edited file is left alone."""
+    try:
+        rows = run.read_records(RESERVOIR)
+    except ValueError:
+        return
+    if not rows or run.read(RESERVOIR) != json_lines(rows):
+        return
+    by_id = {question.id: question for question in questions}
+    for row in rows:
+        question = by_id.get(row["id"]) or by_id.get(row["id"].rstrip("+"))
+        if question and not storage.exists(storage.join(run.location, row["audio_path"])):
+            row["audio_path"] = _with_lasting_audio(run, question).clip.path
+    if run.read(RESERVOIR) != json_lines(rows):
+        run.write(RESERVOIR, json_lines(rows))
 
 
 def describe_mining(table: Record) -> str:

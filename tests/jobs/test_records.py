@@ -20,16 +20,23 @@ COMMANDS = {
     "answer": (adqa_answer, f"{ASK} --views 2"),
     "mine": (adqa_mine, ASK),
     "ensemble": (adqa_ensemble, "--scores answer answer_copy"),
-    "sweep": (sweep, f'ensemble --scores answer answer_copy --questions {QUESTIONS} --folds 2 --space {{"views":[1,2]}}'),
-    "pocket": (adqa_sft, f"--model pocket --train {QUESTIONS} --pocket.hearing_steps 1 --pocket.choosing_steps 1 --steps 7"),
+    "sweep": (
+        sweep,
+        f'ensemble --scores answer answer_copy --questions {QUESTIONS} --folds 2 --space {{"views":[1,2]}}',
+    ),
+    "pocket": (
+        adqa_sft,
+        f"--model pocket --train {QUESTIONS} --pocket.hearing_steps 1 --pocket.choosing_steps 1 --steps 7",
+    ),
     "gdpo": (
         adqa_gdpo,
         f"""--model model --train {QUESTIONS} --dev {QUESTIONS} --answer_by scores --mine false --mining.size 5
         --steps 2 --questions_per_step 2 --sampling.completions 2 --sampling.max_tokens 2 --lora.rank 1
         --lora.targets q_proj --reporting.checkpoint_every 1""",
     ),
-}  # fmt: skip
+}
 """What wrote each folder of format 1. Two have a flag with no effect, which that version took."""
+WITH_PATHS = ("summary.json", "reservoir.jsonl")
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +74,7 @@ def test_a_finished_run_of_format_1_opens_where_it_now_is_and_keeps_its_record(n
     printed = capsys.readouterr().out
     assert f"{tmp_path}/{name}/" in printed
     assert "/old/" not in printed + json.dumps(summary_of(name))
-    assert files_in(name).items() >= {(key, x) for key, x in files_in(OLD / name).items() if key != "summary.json"}
+    assert files_in(name).items() >= {(key, x) for key, x in files_in(OLD / name).items() if key not in WITH_PATHS}
     assert summary_of(name).keys() == summary_of(OLD / name).keys()
 
 
@@ -76,6 +83,13 @@ def test_a_run_of_format_1_checks_its_old_hashes(name):
     edit_question(question="How many birds sing?")
     with pytest.raises(UserError, match=r"(questions|train): its content was"):
         rerun(name)
+
+
+def test_a_reservoir_follows_its_moved_audio(tmp_path):
+    rerun("mine")
+    then = read_jsonl(OLD / "mine/reservoir.jsonl")
+    now = [row | {"audio_path": row["audio_path"].replace("/old", str(tmp_path))} for row in then]
+    assert read_jsonl("mine/reservoir.jsonl") == now
 
 
 def test_a_stored_config_works_though_it_holds_a_setting_with_no_effect():
@@ -98,7 +112,7 @@ def test_interrupted_answers_of_format_1_resume_and_then_know_their_audio(cluste
     assert resumed[:4] == whole[:4]
     assert [row["answer"] for row in resumed] == [row["answer"] for row in whole]
     assert Path("answer/config.yaml").read_bytes() == (OLD / "answer/config.yaml").read_bytes()
-    adqa_ensemble.main("--scores answer answer_copy --method fuse --out fused".split())
+    adqa_ensemble.main(["--scores", "answer", "answer_copy", "--method", "fuse", "--out", "fused"])
     assert list(summary_of("fused")["weights"].values()) == [1]
     write_noise("data/0.wav", 0.4, seed=99)
     with pytest.raises(UserError, match="questions: its content was"):
@@ -152,7 +166,7 @@ def test_answers_follow_moved_inputs_and_refuse_changed_ones(cluster, tmp_path, 
         answer()
     assert files_in("new") == written
 
-    adqa_ensemble.main("--scores new answer answer_copy --method fuse --out fused".split())
+    adqa_ensemble.main(["--scores", "new", "answer", "answer_copy", "--method", "fuse", "--out", "fused"])
     assert summary_of("fused")["weights"] == {f"{tmp_path}/model": 1}
 
 

@@ -53,7 +53,7 @@ def test_mining_settings_are_refused_on_a_reservoir(questions_file, tmp_path):
 
 def test_a_space_may_not_vary_what_has_no_effect():
     with pytest.raises(UserError, match="The space varies weight, which has no effect unless --method is fuse"):
-        sweep.main("ensemble --scores a b --questions q.jsonl --method vote".split())
+        sweep.main(["ensemble", "--scores", "a", "b", "--questions", "q.jsonl", "--method", "vote"])
 
 
 def test_a_config_is_refused_only_for_what_its_user_changed(tmp_path, capsys):

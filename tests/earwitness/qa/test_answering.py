@@ -17,10 +17,10 @@ def engine(family):
     return TransformersEngine(family)
 
 
-def favour(engine, token):
-    """Make the model start its reply to `ask()` with `token`."""
+def favour(engine, token, question=None):
+    """Make the model start its reply to `question`, or to `ask()`, with `token`."""
     network = engine.network
-    hidden = network(network.batch([make_prompt(engine.family, ask(), PLAIN)]))[-1]
+    hidden = network(network.batch([make_prompt(engine.family, question or ask(), PLAIN)]))[-1]
     network.head.weight = torch.nn.Parameter(network.head.weight.clone(), requires_grad=False)
     network.head.weight[token] = 20 * hidden / hidden.square().sum()
 
@@ -57,3 +57,11 @@ def test_a_bare_valid_letter_saves_the_writing_pass_unless_it_could_be_a_word(en
     (scores,) = answer(engine, [ask()], Answering(PLAIN, max_tokens=1))
     assert (scores.views[0].text is not None) == writes
     assert scores.views[0].choice == (letter if letter < 4 else None)
+
+
+@pytest.mark.parametrize(("first", "writes"), [("C major", True), ("cat", True), ("G major", False)])
+def test_a_letter_that_may_begin_another_choices_text_is_not_yet_the_answer(engine, family, first, writes):
+    question = ask([first, "D major", "Chords", "E minor"])
+    favour(engine, letter_ids(family)[2], question)
+    (scores,) = answer(engine, [question], Answering(PLAIN, max_tokens=1))
+    assert (scores.views[0].text is not None) == writes

@@ -49,7 +49,7 @@ def test_every_byte_of_a_model_counts_and_its_place_does_not(tmp_path):
 
 REWARD_FILES = {
     "own_rewards/__init__.py": "from .main import reward",
-    "own_rewards/main.py": "import numpy\ndef reward(attempt):\n    from own_rewards import parts\n    import own_scale",
+    "own_rewards/main.py": "import numpy\ndef reward(_):\n    from own_rewards import parts\n    import own_scale",
     "own_rewards/parts/__init__.py": "from ..deep import X",
     "own_rewards/deep.py": "X = 1",
     "own_scale.py": "SCALE = 1",
