@@ -11,7 +11,7 @@ from earwitness.qa.loading import check_lengths
 from earwitness.qa.questions import Question
 from earwitness.qa.scores import SCORES, Scores
 from earwitness.qa.stages import answer_stage
-from earwitness.qa.submission import ANSWERS, score
+from earwitness.qa.submission import SUBMISSION_FILES, score, which_to_submit
 from earwitness.report import write_report
 from earwitness.runs import Record, Run
 from earwitness.settings import OUTPUT
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
     from trainers.asking import Asked
 
     asked = Asked.load(settings, need_answers=False)
-    outputs = (SCORES, ANSWERS, EVIDENCE)
+    outputs = (SCORES, EVIDENCE, *SUBMISSION_FILES)
     with Run.open("adqa_answer", settings, asked.digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
         if not (summary := run.summary):
             with connect():
@@ -68,7 +68,7 @@ def main(arguments: Sequence[str]) -> None:
             sections = answer_sections(questions, scores)
             write_report(run, f"Answers to {as_submitted(settings.questions)}", verdict=describe(figures), **sections)
             summary = run.finish(figures)
-    print(describe(summary), f"The answers are in {run.path(ANSWERS)}", sep="\n")
+    print(describe(summary), which_to_submit(run.location), sep="\n")
 
 
 def with_hints(run: Run, asked: "Asked", settings: AnswerSettings) -> list[Question]:

@@ -8,7 +8,7 @@ from earwitness import digests
 from earwitness.qa import format_1
 from earwitness.qa.answer_files import write_answers
 from earwitness.qa.ensembles import Combining, branch_weights, combine, read_members
-from earwitness.qa.submission import ANSWERS
+from earwitness.qa.submission import SUBMISSION_FILES, which_to_submit
 from earwitness.runs import Record, Run
 from earwitness.settings import OUTPUT
 from jobs.cli import launch, parse
@@ -33,11 +33,11 @@ def main(arguments: Sequence[str]) -> None:
     def hashes() -> Record:
         return {"scores": list(map(format_1.of_file, settings.files))}
 
-    with Run.open("adqa_ensemble", settings, inputs, [ANSWERS], hashes) as run:
+    with Run.open("adqa_ensemble", settings, inputs, SUBMISSION_FILES, hashes) as run:
         write_answers(run, answers)
         if not run.summary:
             run.finish(summary)
-    print(f"The answers to {len(answers)} questions are in {run.path(ANSWERS)}")
+    print(f"Combined the answers to {len(answers)} questions.", which_to_submit(run.location), sep="\n")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,8 @@ def with_model(settings: GdpoSettings) -> GdpoSettings:
         return settings
     from trainers.pocket import make_pocket
 
-    shared = {name: getattr(settings, name) for name in ("train", "audio_root", "skip_bad", "seed", "prompt", "pocket")}
+    names = ("train", "audio_root", "answer_format", "skip_bad", "seed", "prompt", "pocket")
+    shared = {name: getattr(settings, name) for name in names}
     out = storage.join(storage.absolute(settings.out), POCKET)
     return replace(settings, model=make_pocket(SftSettings(model=POCKET, dev=settings.dev, out=out, **shared))["model"])
 

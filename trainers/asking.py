@@ -29,7 +29,13 @@ class Asked:
         family = open_model(settings.model, settings.prompt.time_markers)
         adapter = family.load_adapter(settings.adapter)
         questions = load_questions(
-            settings.questions, family, settings.prompt, settings.audio_root, need_answers, skip_bad
+            settings.questions,
+            family,
+            settings.prompt,
+            settings.audio_root,
+            need_answers,
+            skip_bad,
+            settings.answer_format,
         )
         return cls(family, adapter, questions)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from earwitness.adapters import Adapter
 from earwitness.models.family import Family, open_model
+from earwitness.problems import load_together
 from earwitness.qa import contents, format_1
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
@@ -58,9 +59,12 @@ def question_hashes(prompt: PromptSettings, **files: Sequence[Question]) -> Reco
 
 def load_splits(settings: TrainingSettings, family: Family | None) -> tuple[list[Question], list[Question]]:
     """Dev rows are never skipped: accuracy is over all of them."""
-    assert settings.train
-    train = load_questions(settings.train, family, settings.prompt, settings.audio_root, skip_bad=settings.skip_bad)
-    if not settings.dev:
+
+    def load(location: str | None, skip_bad: bool) -> list[Question]:
+        options = settings.prompt, settings.audio_root, True, skip_bad, settings.answer_format
+        return load_questions(location, family, *options) if location else []
+
+    train, dev = load_together([lambda: load(settings.train, settings.skip_bad), lambda: load(settings.dev, False)])
+    if not dev:
         log.warning("With no --dev there will be no verdict.")
-        return train, []
-    return train, load_questions(settings.dev, family, settings.prompt, settings.audio_root)
+    return train, dev

@@ -13,6 +13,7 @@ from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import PocketSettings
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import Mining
+from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.prompts import PromptSettings
 from earwitness.settings import FREE, INPUT, OUTPUT, as_dict
 
@@ -49,6 +50,8 @@ class TrainingSettings:
     """The questions for the verdict."""
     audio_root: str | None = field(default=None, metadata=INPUT)
     """Where relative audio paths start. By default, beside their question file."""
+    answer_format: AnswerFormat = field(default="auto", metadata=FREE)
+    """How question files give their answers: as a choice's text, its letter, or its index from 0 or from 1."""
     skip_bad: bool = field(default=False, metadata=FREE)
     """List and leave out training rows with a problem, instead of stopping."""
     out: str = field(default="runs/adqa", metadata=OUTPUT)
@@ -125,7 +128,7 @@ class GdpoSettings(TrainingSettings):
             unused.pop("answer_by", None)  # Mining answers questions too.
         else:
             unused["mining"] = "with --mine false"
-        return unused | ({} if self.train else {"audio_root": "without --train"})
+        return unused | ({} if self.train else dict.fromkeys(("audio_root", "answer_format"), "without --train"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +167,8 @@ class AskingSettings:
     """JSONL, JSON, CSV or Parquet."""
     audio_root: str | None = field(default=None, metadata=INPUT)
     """Where relative audio paths start. By default, beside their question file."""
+    answer_format: AnswerFormat = field(default="auto", metadata=FREE)
+    """How question files give their answers: as a choice's text, its letter, or its index from 0 or from 1."""
     answer_by: Literal["generation", "scores"] = "generation"
     """Whether an answer is the model's written one or its top letter score."""
     max_tokens: int = 512

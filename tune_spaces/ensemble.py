@@ -9,10 +9,11 @@ from earwitness import digests
 from earwitness.errors import report_or_skip, require
 from earwitness.qa import contents, format_1
 from earwitness.qa.ensembles import Combining, Member, branch_weights, combine, read_members
+from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.questions import Question, read_questions
 from earwitness.qa.submission import is_right
 from earwitness.runs import Record, Run
-from earwitness.settings import INPUT, OUTPUT
+from earwitness.settings import FREE, INPUT, OUTPUT
 from tune_spaces.outcome import OUTPUTS, conclude
 from tune_spaces.space import read_space, vary
 from tune_spaces.stored import StoredSweep, deal_folds, search_grid
@@ -25,6 +26,8 @@ VARIED = ("method", "weight", "views")
 class Settings(StoredSweep, Combining):
     questions: str = field(metadata=INPUT)
     """The questions that were scored, with their answers."""
+    answer_format: AnswerFormat = field(default="auto", metadata=FREE)
+    """How question files give their answers: as a choice's text, its letter, or its index from 0 or from 1."""
     method: Literal["vote", "fuse"] = "fuse"
     """Count every view's answer, or add up each base model's mean log-probs."""
     space: dict[str, Any] = field(default_factory=SPACE.copy)
@@ -42,7 +45,8 @@ class Settings(StoredSweep, Combining):
 
 def sweep(settings: Settings) -> Record:
     space = read_space(settings.space, settings, VARIED)
-    questions, members = read_questions(settings.questions, need_answers=True), read_members(settings.files)
+    questions = read_questions(settings.questions, need_answers=True, answer_format=settings.answer_format)
+    members = read_members(settings.files)
     unscored = [
         f"{question.place}: the scores lack {question.id}, or give it other choices. Give the file that was answered."
         for question in questions

@@ -31,15 +31,16 @@ def hearing_losses(
     rng: np.random.Generator,
 ) -> Iterator[tuple[Tensor, float]]:
     """Endless batches, each as its loss and its accuracy."""
-    ids = {choice: name_id(family, choice) for choice in {c for q in questions for c in q.choices}}
+    ids = {choice: name_id(family, choice) for choice in {c for q in questions for c in q.texts}}
     names = sorted(set(ids.values()))
     column = {choice: names.index(token) for choice, token in ids.items()}
     # An answer competes only with what is ever offered beside it: hearing "dog" says nothing against "seven".
     rivals = torch.zeros(len(names), len(names), dtype=torch.bool)
     heard = {clip: torch.zeros(len(names), dtype=torch.bool) for clip in mels}
     for question in questions:
-        rivals[column[question.answer], [column[choice] for choice in question.choices]] = True
-        heard[question.clip][column[question.answer]] = True
+        right = column[question.texts[min(question.gold)]]
+        rivals[right, [column[choice] for choice in question.texts]] = True
+        heard[question.clip][right] = True
     directions = functional.normalize(network.decoder.embed_tokens.weight[names].detach())
     while True:
         inputs, targets = [], []

@@ -66,7 +66,7 @@ def _plain_letters(question: Question) -> list[int]:
 
     A reply may also be a choice's own text, so "C" settles nothing if another choice is "C major" or "cat".
     """
-    starts = [text.lstrip()[:1].upper() for text in question.choices]
+    starts = [text.lstrip()[:1].upper() for text in question.texts]
     return [
         place
         for place, letter in enumerate(LETTERS[: len(starts)])

@@ -1,10 +1,12 @@
-"""The hashes by which runs of format 1 knew their inputs. They serve only to open those runs, so none may change."""
+"""How runs of format 1 hashed their inputs and wrote answers. This serves only to open them, so it may not change."""
 
+import csv
 import hashlib
+import io
 import json
 import math
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from earwitness import storage
@@ -41,6 +43,12 @@ def of_questions(questions: Iterable[Question], crop_seconds: float | None = Non
         clip = posixpath.basename(q.clip.path), samples(q.clip, crop_seconds)
         digest.update(json.dumps([q.id, clip, q.text, q.choices, sorted(q.gold), q.reasoning]).encode())
     return digest.hexdigest()[:16]
+
+
+def answers_csv(answers: Mapping[str, str]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([("question", "answer"), *answers.items()])
+    return text.getvalue().encode()
 
 
 def _samples(clip: Clip, crop_seconds: float | None) -> int:

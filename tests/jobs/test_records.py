@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
 from jobs import adqa_answer, adqa_ensemble, adqa_gdpo, adqa_mine, adqa_sft, sweep
 from tests.helpers import MODEL, ON_CPU, ROOT, TINY, read_jsonl, write_jsonl, write_noise, write_tiny_questions
+from trainers.inputs import Inputs
+from trainers.settings import SftSettings
 
 OLD = ROOT / "tests/data/format_1_runs"
 QUESTIONS = "data/questions.jsonl"
@@ -219,3 +222,21 @@ def test_what_a_submitted_job_stores_outlives_rays_copy_of_its_folder(cluster, t
     assert not [name for name, content in files_in("new").items() if b"runtime_resources" in content]
     assert yaml.safe_load(Path("new/config.yaml").read_text())["questions"] == QUESTIONS
     assert len(load_questions("new/reservoir.jsonl", None, PromptSettings())) == 6
+
+
+def test_an_ensemble_says_to_submit_the_zip_if_a_cell_looks_like_a_formula(capsys):
+    write_jsonl("s.jsonl", [{"id": "q", "model": "m", "choices": ["=1+1", "b"], "logprobs": [0, -1]}])
+    for _ in range(2):
+        adqa_ensemble.main(["--scores", "s.jsonl", "--out", "new"])
+        assert f"Submit {Path('new/submission.zip').absolute()}" in capsys.readouterr().out
+    assert Path("new/answers.csv").read_bytes().endswith(b"q,'=1+1\r\n")
+    assert zipfile.Path("new/submission.zip", "answers.csv").read_bytes().endswith(b"q,=1+1\r\n")
+
+
+def test_train_and_dev_problems_come_together_and_a_setting_decides_how_answers_are_read():
+    rows = [row | {"choices": ["1", "2", "0"], "answer": 1} for row in read_jsonl(QUESTIONS)]
+    train, dev = (write_jsonl(f"data/{name}.jsonl", rows) for name in ("train", "dev"))
+    with pytest.raises(UserError, match=r"(?s)train\.jsonl.*--answer-format.*dev\.jsonl.*--answer-format"):
+        Inputs.load(SftSettings(model="model", train=train, dev=dev))
+    inputs = Inputs.load(SftSettings(model="model", train=train, dev=dev, answer_format="index0"))
+    assert {question.answer for question in inputs.train + inputs.dev} == {"2"}
