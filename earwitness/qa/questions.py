@@ -1,14 +1,12 @@
 """Question files: DCASE, AudioMCQ, MMAU, MMAR and MMSU layouts, through one reader with no flag."""
 
-import hashlib
-import json
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.audio import Clip
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.qa.choices import LETTERS, read_choices, without_labels
@@ -124,15 +122,6 @@ def silenced(questions: Iterable[Question]) -> list[Question]:
     return [replace(question, clip=question.clip.silenced()) for question in questions]
 
 
-def fingerprint(questions: Iterable[Question]) -> str:
-    """A hash of what the questions say and of their clips' names and lengths, wherever the files are kept."""
-    digest = hashlib.sha256()
-    for q in questions:
-        clip = posixpath.basename(q.clip.path), q.clip.samples
-        digest.update(json.dumps([q.id, clip, q.text, q.choices, sorted(q.gold), q.reasoning]).encode())
-    return digest.hexdigest()[:16]
-
-
 def _question(row: Row, root: str, embedded: str | None, has_ids: bool) -> Question:
     name = _audio_name(row)
     identifier, text = as_text(row.get(ID_COLUMNS)).strip(), as_text(row.get(_TEXT)).replace("\r\n", "\n").strip()
@@ -165,7 +154,7 @@ def _answer(row: Row, question: Question, default: AnswerFormat) -> Answer:
 
 def _make_id(audio: str, text: str, choices: Sequence[str]) -> str:
     """The answer is no part of it, so that a file gets the same ids with and without its answers."""
-    return "q" + hashlib.sha256(json.dumps([posixpath.normpath(audio), text, choices]).encode()).hexdigest()[:12]
+    return "q" + digests.of_values([posixpath.normpath(audio), text, choices])[:12]
 
 
 def _number_repeats(questions: Sequence[Question]) -> list[Question]:
@@ -190,7 +179,8 @@ def _embedded_audio(location: str, rows: Sequence[Row], extract: bool) -> Iterab
         from earwitness import parquet
 
         for column in parquet.binary_columns(location):
-            if column_name(column.partition(".")[0]) in _AUDIO:
+            name = column_name(column.partition(".")[0])
+            if name in _AUDIO and not all(row.get(_AUDIO[: _AUDIO.index(name)]) for row in rows):
                 if extract:
                     return (_cached(cell) if cell else None for cell in parquet.stream_column(location, column))
                 return (None if _audio_name(row) else f"{location}#{row.place}" for row in rows)
@@ -198,7 +188,7 @@ def _embedded_audio(location: str, rows: Sequence[Row], extract: bool) -> Iterab
 
 
 def _cached(audio: bytes) -> str:
-    path = storage.cache_folder("audio") / hashlib.sha256(audio).hexdigest()[:32]
+    path = storage.cache_folder("audio") / digests.of_bytes(audio)
     if not path.exists():
         storage.write_bytes(str(path), audio)
     return str(path)

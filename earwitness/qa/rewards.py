@@ -12,6 +12,7 @@ import numpy as np
 from earwitness.engine import Completion
 from earwitness.errors import UserError, require
 from earwitness.qa.questions import Question
+from earwitness.qa.replies import lone_letter
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Attempt:
     completion: Completion
     text: str
     choice: int | None
-    """The position of the choice that it gave, or None if no valid letter parses."""
+    """The position of the choice that it gave, by letter or by text, or None if it gave no one choice."""
     cut_off: bool
 
 
@@ -30,7 +31,7 @@ Reward = Callable[[Attempt], float]
 
 BUILT_IN: dict[str, Reward] = {
     "accuracy": lambda attempt: float(attempt.choice in attempt.question.gold),
-    "format": lambda attempt: float(attempt.choice is not None),
+    "format": lambda attempt: float(lone_letter(attempt.text, len(attempt.question.choices)) is not None),
 }
 
 

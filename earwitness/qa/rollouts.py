@@ -8,9 +8,9 @@ import numpy as np
 
 from earwitness.engine import AdapterVersion, Completion, Engine, Prompt, Sampling
 from earwitness.qa.examples import Example, Target
-from earwitness.qa.parsing import parse_choice
 from earwitness.qa.prompts import PromptSettings, make_prompt
 from earwitness.qa.questions import Question
+from earwitness.qa.replies import read_reply
 from earwitness.qa.rewards import Attempt, Rewards
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Group:
 def read_attempt(family: "Family", question: Question, completion: Completion) -> Attempt:
     text = family.decode(completion.ids)
     cut_off = completion.ids[-1] not in family.stop_ids
-    return Attempt(question, completion, text, parse_choice(text, len(question.choices)), cut_off)
+    return Attempt(question, completion, text, read_reply(text, question.texts), cut_off)
 
 
 def roll_out(

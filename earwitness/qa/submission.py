@@ -10,6 +10,7 @@ from earwitness import storage
 from earwitness.errors import report_or_skip, require
 from earwitness.qa.gold import matching
 from earwitness.qa.questions import ID_COLUMNS, Question
+from earwitness.qa.replies import read_reply
 from earwitness.tables import as_text, csv_bytes, read_table, unescaped
 
 ANSWERS, SUBMISSION = SUBMISSION_FILES = "answers.csv", "submission.zip"
@@ -45,11 +46,18 @@ def which_to_submit(folder: str) -> str:
 
 def read_answers(location: str, questions: Sequence[Question]) -> dict[str, str]:
     """Answers by id, from either of the submission's files."""
-    answers, choices = read_by_id(location, "answer", questions), {q.id: q.choices for q in questions}
+    answers, choices = _read_by_id(location, "answer", questions), {q.id: q.choices for q in questions}
     return {key: _restored(location, answer, choices[key]) for key, answer in answers.items()}
 
 
-def read_by_id(location: str, column: str, questions: Sequence[Question]) -> dict[str, str]:
+def read_replies(location: str, questions: Sequence[Question]) -> dict[str, str | None]:
+    """By id, the choice that each of a model's replies gives, or None if it gives no one choice."""
+    replies = _read_by_id(location, "reply", questions)
+    given = ((q, read_reply(replies[q.id], q.texts)) for q in questions if q.id in replies)
+    return {question.id: None if place is None else question.choices[place] for question, place in given}
+
+
+def _read_by_id(location: str, column: str, questions: Sequence[Question]) -> dict[str, str]:
     """A column's text by id. An id that is repeated, or that is not one of the questions', is an error."""
     known, cells, problems = {question.id for question in questions}, {}, []
     rows = read_table(location, _ID)
@@ -65,10 +73,10 @@ def read_by_id(location: str, column: str, questions: Sequence[Question]) -> dic
 
 
 def is_right(question: Question, answer: str | None) -> bool:
-    return answer is not None and bool(matching(answer, question.choices) & question.gold)
+    return bool(_meant(question, answer) & question.gold)
 
 
-def score(questions: Sequence[Question], answers: Mapping[str, str]) -> dict[str, Any]:
+def score(questions: Sequence[Question], answers: Mapping[str, str | None]) -> dict[str, Any]:
     """Top-1 accuracy in percent over all the questions: one with no answer is wrong."""
     right = [is_right(question, answers.get(question.id)) for question in questions]
     kinds = defaultdict(list)
@@ -80,9 +88,13 @@ def score(questions: Sequence[Question], answers: Mapping[str, str]) -> dict[str
         "correct": sum(right),
         "questions": len(right),
         "unanswered": sum(question.id not in answers for question in questions),
-        "not_a_choice": sum(q.id in answers and not matching(answers[q.id], q.choices) for q in questions),
+        "not_a_choice": sum(q.id in answers and not _meant(q, answers[q.id]) for q in questions),
         "by_type": {kind: 100 * sum(hits) / len(hits) for kind, hits in sorted(kinds.items())},
     }
+
+
+def _meant(question: Question, answer: str | None) -> frozenset[int]:
+    return frozenset() if answer is None else matching(answer, question.choices)
 
 
 def _cells(location: str) -> list[dict[str, Any]]:

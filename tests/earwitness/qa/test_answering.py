@@ -5,7 +5,6 @@ import torch
 from earwitness.engine import Sampling
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa.answering import Answering, answer
-from earwitness.qa.parsing import parse_choice
 from earwitness.qa.prompts import EMPTY_THOUGHT, PromptSettings, letter_ids, make_prompt
 from tests.helpers import ask, plain_logprobs
 
@@ -47,7 +46,7 @@ def test_a_reply_with_no_letter_is_counted_and_still_gets_an_answer(engine, fami
     ((written,),) = engine.sample([make_prompt(family, ask(), PLAIN)], Sampling(1, 4, temperature=0))
     (view,) = scores.views
     assert (view.text, view.cut_off) == (family.decode(written.ids), True)
-    assert view.choice is parse_choice(view.text, 4) is None
+    assert view.choice is None
     assert scores.answer == scores.choices[scores.logprobs.argmax()]
 
 
