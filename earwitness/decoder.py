@@ -5,8 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -42,33 +41,50 @@ _PADDING_BYTES = 4096
 def decoding(source: storage.Source) -> Iterator["Decoder"]:
     name = storage.name_of(source)
     with storage.reading(source) as file:
+        big_endian = file.read(4) == b"RIFX"
+        file.seek(0)
         try:
-            # FFmpeg gets no name, so that the content alone decides what a file is.
-            unnamed = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
-            container = av.open(unnamed, "r", container_options=_OPTIONS)
+            container = av.open(_Unnamed(file), "r", container_options=_OPTIONS)
         except av.FFmpegError as error:
             raise UserError(
                 f"cannot decode {name}: it is cut short, damaged, or in a format that is not read. "
                 "Give a whole WAV, FLAC, MP3, Ogg, Opus, M4A, MP4 or WebM file."
             ) from error
         with container:
-            yield Decoder(name, file, container)
+            yield Decoder(name, file, container, big_endian)
+
+
+class _Unnamed:
+    """A file as FFmpeg gets it. It has no name, so that the content alone decides what it is."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.read, self.tell = file, file.read, file.tell
+
+    def seek(self, offset: int, whence: int) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, ValueError, OverflowError):  # A header led outside the file, which FFmpeg can deal with.
+            return -1
 
 
 class Decoder:
     """A file's first audio track."""
 
-    def __init__(self, name: str, file: BinaryIO, container: av.container.InputContainer) -> None:
+    def __init__(self, name: str, file: BinaryIO, container: av.container.InputContainer, big_endian: bool) -> None:
         self.name, self._file, self._container = name, file, container
         require(container.streams.audio, f"{name} holds no audio. Replace the file.")
         self._track = container.streams.audio[0]
-        codec = self._track.codec_context
+        codec: Any = self._track.codec_context
         if not codec or not codec.sample_rate:
             raise self._refusal("is damaged, or its codec is unknown")
         self.rate = codec.sample_rate
         self._frames_per_tick = float(self._track.time_base * self.rate)
         self._demuxer, self._codec = container.format.name.partition(",")[0], codec.codec.canonical_name
         self._check_limits((container.duration or 0) / av.time_base)
+        if big_endian and re.fullmatch(r"pcm_\w+le", self._codec):  # FFmpeg opens a RIFX file, but decodes noise.
+            layout, codec = codec.layout, av.CodecContext.create(self._codec.removesuffix("le") + "be", "r")
+            codec.sample_rate, codec.layout = self.rate, layout
+        self._context = codec
         if self._codec in _CHECKSUMMED:
             codec.options = {"err_detect": "crccheck+explode"}
         # Where all of a Vorbis stream fits one page, FFmpeg trims its end wrongly. So both ends are trimmed here.
@@ -127,7 +143,7 @@ class Decoder:
         try:
             for packet in self._container.demux(self._track):
                 try:
-                    pieces = packet.decode()
+                    pieces = self._context.decode(packet)
                 except av.InvalidDataError:
                     ended = ended or (self._demuxer == "mp3" and _is_trailer(bytes(packet)))
                     if not ended:

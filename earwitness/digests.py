@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,7 +15,7 @@ LENGTH = 32
 BLOCK_BYTES = 1 << 20
 BATCH = 1024
 """Files that are looked up, and remembered, together."""
-REMOTE_THREADS = 32
+LOCAL_THREADS, REMOTE_THREADS = 4, 32
 
 _FILES = Memo("digests")
 
@@ -51,7 +50,7 @@ def of_files_or_errors(locations: Sequence[storage.Stored]) -> list[str | UserEr
 
 def _of_batch(locations: Sequence[storage.Stored]) -> list[str | UserError]:
     remote = any(map(storage.is_remote, locations))
-    with ThreadPoolExecutor(REMOTE_THREADS if remote else os.cpu_count()) as pool:
+    with ThreadPoolExecutor(REMOTE_THREADS if remote else LOCAL_THREADS) as pool:
         versions = dict(zip(locations, (pool.map if remote else map)(storage.version, locations), strict=True))
         known = _FILES.recall([version for version in versions.values() if version])
         new = [location for location, version in versions.items() if version not in known]

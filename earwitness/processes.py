@@ -63,10 +63,10 @@ class ProcessPool:
     def _in_child(self, function: Callable[[Item], Result], chunk: Sequence[Item]) -> list[Result]:
         if (thread := threading.get_ident()) not in self._children:
             self._children[thread] = subprocess.Popen(
-                [sys.executable, "-m", __name__],
+                [sys.executable, "-P", "-m", __name__],  # -P: no module comes from the working folder.
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OMP_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C goes to the parent alone, which then ends its children.
             )
         child = self._children[thread]

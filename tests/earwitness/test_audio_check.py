@@ -9,8 +9,9 @@ import numpy as np
 import psutil
 import pytest
 import soundfile
+from moto.server import ThreadedMotoServer
 
-from earwitness import audio_check, digests
+from earwitness import audio_check, digests, storage
 from earwitness.audio import Clip
 from earwitness.audio_check import Checked, Member, check, count_frames
 from earwitness.errors import UserError
@@ -51,6 +52,22 @@ def test_content_is_decoded_once_under_any_name_and_again_when_it_changes(tmp_pa
     assert check([path]) == check([path]) == check([shutil.copy(path, f"{tmp_path}/b.wav")])
     assert decoded == [path]
     assert check([write(path, seconds=2)])[0].seconds == 2
+
+
+def test_an_object_rewritten_at_the_same_length_is_checked_again(tmp_path, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    access = {"endpoint_url": "http://{}:{}".format(*server.get_host_and_port()), "key": "test", "secret": "test"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", access)
+    try:
+        fsspec.filesystem("s3").mkdir("clips")
+        content = storage.read_bytes(write(tmp_path / "a.wav"))
+        for edited in (content, content[:-2] + b"ab"):
+            storage.write_bytes("s3://clips/a.wav", edited)
+            assert check(["s3://clips/a.wav"]) == [Checked(digests.of_bytes(edited), 8000, 8000)]
+            assert storage.version("s3://clips/a.wav")
+    finally:
+        server.stop()
 
 
 def test_damage_deep_in_a_file_is_listed_and_left_out_on_request(tmp_path, caplog):

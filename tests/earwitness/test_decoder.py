@@ -20,9 +20,9 @@ TIME = np.arange(round(4.3 * RATE)) / RATE
 CHIRP = (0.4 * np.sin(2 * np.pi * (200 + 300 * TIME) * TIME)).astype(np.float32)
 
 
-def written(waveform, kind, subtype=None, rate=RATE):
+def written(waveform, kind, subtype=None, rate=RATE, endian=None):
     file = io.BytesIO()
-    soundfile.write(file, waveform.T, rate, subtype, format=kind)
+    soundfile.write(file, waveform.T, rate, subtype, endian, kind)
     return file.getvalue()
 
 
@@ -35,6 +35,7 @@ def named(content):
 WRITERS = {
     **{kind: lambda kind=kind: written(CHIRP, kind) for kind in ("WAV", "RF64", "W64", "AIFF", "AU", "CAF", "NIST")},
     **{kind: lambda kind=kind: written(CHIRP, kind) for kind in ("FLAC", "OGG", "MP3")},
+    "big-endian wav": lambda: written(CHIRP, "WAV", "PCM_24", endian="BIG"),
     "opus": lambda: encoded(CHIRP, "ogg", "libopus"),
     "m4a": lambda: encoded(CHIRP, "ipod", "aac"),
     "webm": lambda: encoded(CHIRP, "webm", "libopus"),
@@ -116,7 +117,7 @@ def test_a_clip_loads_at_the_consumers_rate_with_its_high_bands(tmp_path):
     assert (len(waveform), np.abs(np.fft.rfft(waveform)).argmax()) == (48000, 12000)
 
 
-@pytest.mark.parametrize("kind", ["WAV", "piped flac", "OGG", "opus", "MP3", "m4a", "webm"])
+@pytest.mark.parametrize("kind", ["WAV", "big-endian wav", "piped flac", "OGG", "opus", "MP3", "m4a", "webm"])
 @pytest.mark.parametrize(("first", "frames"), [(1, 10), (RATE, RATE), (3 * RATE + 77, 999), (4 * RATE + 1, RATE)])
 def test_an_excerpt_is_that_part_of_the_whole(kind, first, frames):
     part = excerpt(named(content(kind)), RATE, first / RATE, frames / RATE)
