@@ -138,7 +138,7 @@ def _reference(row: Row, reply: Message | None) -> str | None:
 
 
 def _clip(cell: Any, root: str) -> Clip:
-    name = cell.get("path") if isinstance(cell, dict) else cell
+    name: Any = cell.get("path") if isinstance(cell, dict) else cell
     require(isinstance(name, str) and name.strip(), "an entry for audio names no file. Give its path or its URI.")
     return Clip(storage.join(root, name.strip().replace("\\", "/")), samples=0)
 
