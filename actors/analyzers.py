@@ -9,7 +9,8 @@ from tqdm import tqdm
 from actors.compute import CPU_SHARE, Compute, Seat
 from actors.placement import reserve, supply
 from actors.pool import Pool
-from actors.recovery import RESTARTS
+from actors.recovery import RESTARTS, Lost
+from earwitness.errors import UserError, require
 from earwitness.tagger.catalog import Finding, Request, Spec, analyze
 
 BATCH = 8
@@ -32,10 +33,26 @@ def run_analyzers(
             seats = [Seat(number * actors + rank, share, max(1, int(cpus // actors))) for rank in range(actors)]
             pool = Pool(spec.name, [partial(spec.load, device)] * actors, reservation, seats, RESTARTS)
             pools[spec] = stack.enter_context(closing(pool))
-        for pool, loading in [(pool, pool.start()) for pool in pools.values()]:
-            pool.fetch(loading)
+        _load(pools)
         for spec, requests in work.items():
             batches = (requests[start : start + BATCH] for start in range(0, len(requests), BATCH))
             findings = (finding for batch in pools[spec].map(analyze, batches) for finding in batch)
             for request, finding in zip(tqdm(requests, f"Analyzing: {spec.name}", unit="clip"), findings, strict=True):
                 yield spec, request, finding
+
+
+def _load(pools: Mapping[Spec, Pool]) -> None:
+    """List all that fail, so that one round of fixes is enough."""
+    failures = {}
+    for spec, loading in [(spec, pool.start()) for spec, pool in pools.items()]:
+        try:
+            pools[spec].fetch(loading)
+        except Lost:
+            raise
+        except UserError as error:
+            failures[spec] = str(error)
+    lines = list(failures.values())
+    if len(failures) > 1:
+        routes = " ".join(route for spec in failures for route in spec.routes)
+        lines.append(f"To leave out all {len(failures)}: --analyzers.without {routes}")
+    require(not failures, "\n\n".join(lines))

@@ -24,6 +24,9 @@ modules:
 pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
     loadables: {embedding_model: !ref <embedding_model>}
 """
+AS_PUBLISHED = """    paths: {{embedding_model: !ref <pretrained_path>/embedding_model.ckpt}}
+pretrained_path: {}
+"""
 
 
 SAVE_ECAPA = """

@@ -8,18 +8,18 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import AutoTokenizer, ClapFeatureExtractor, ClapModel
 
+from earwitness.models.pretrained import load_pretrained
+
 WINDOWS_AT_ONCE = 16
 
 
 class ClapEmbedder:
     """Its embeddings have unit length."""
 
-    def __init__(self, model: str, device: str) -> None:
-        self.model = ClapModel.from_pretrained(model, dtype=torch.float32).to(device)
-        self.extractor, self.tokenizer = (
-            ClapFeatureExtractor.from_pretrained(model),
-            AutoTokenizer.from_pretrained(model, trust_remote_code=False),
-        )
+    def __init__(self, model: str, device: str, revision: str | None = None) -> None:
+        self.model = load_pretrained(ClapModel, model, revision).to(device)
+        self.extractor = ClapFeatureExtractor.from_pretrained(model, revision=revision)
+        self.tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, trust_remote_code=False)
 
     @torch.inference_mode()
     def audio(self, windows: Sequence[np.ndarray]) -> Tensor:

@@ -1,21 +1,22 @@
-"""Findings kept by the audio's content, the analyzer's model and, for CLAP, the captions."""
+"""Findings kept by the digests of the audio and of the analyzer's model and, for CLAP, by the captions."""
 
-import hashlib
+import importlib.metadata
 import json
-from functools import cache
-from pathlib import Path
 
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.tagger.catalog import Finding, Request, Spec
 
-VERSION = 1
+FORMAT = 2
 """Raise it when an analyzer's findings change."""
 
 
 class FindingCache:
+    """It takes pinned specs."""
+
     def __init__(self, folder: str | None) -> None:
         self.folder = storage.absolute(folder) if folder else str(storage.cache_folder("findings"))
-        self._content, self._model = cache(_content_hash), cache(_model_stamp)
+        # The speech detector's weights ship in its package, so they change with its version.
+        self.detector = [package.version for package in importlib.metadata.distributions(name="silero-vad")]
 
     def get(self, spec: Spec, request: Request) -> Finding | None:
         location = self._location(spec, request)
@@ -25,21 +26,6 @@ class FindingCache:
         storage.write_bytes(self._location(spec, request), json.dumps(finding).encode())
 
     def _location(self, spec: Spec, request: Request) -> str:
-        key = [
-            VERSION,
-            self._model(spec.model),
-            self._content(request.clip.path),
-            request.clip.samples,
-            request.captions,
-        ]
-        return f"{self.folder}/{spec.name}/{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.json"
-
-
-def _content_hash(location: str) -> str:
-    return hashlib.sha256(storage.read_bytes(location)).hexdigest()
-
-
-def _model_stamp(model: str) -> str:
-    """A hub id, or a folder with the sizes and times of its files."""
-    files = sorted(path.resolve() for path in Path(model).rglob("*") if path.is_file()) if model else []
-    return repr([(str(file), file.stat().st_size, file.stat().st_mtime) for file in files] or model)
+        clip = request.clip
+        key = [FORMAT, self.detector, spec.version.digest, clip.digest, clip.samples, request.captions]
+        return f"{self.folder}/{spec.name}/{digests.of_values(key)}.json"

@@ -2,15 +2,14 @@
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
-
-import numpy as np
 
 from earwitness.audio import Clip
 from earwitness.errors import UserError
 from earwitness.tagger.routing import Route
 from earwitness.tagger.settings import Analyzers
+from earwitness.tagger.versions import Version, find_version
 
 Finding = dict[str, Any]
 """What an analyzer measured, as JSON."""
@@ -24,7 +23,9 @@ class Request:
 
 
 class Analyzer(Protocol):
-    def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]: ...
+    """It loads each clip itself, at the rate of its own model."""
+
+    def __call__(self, requests: Sequence[Request]) -> list[Finding]: ...
 
 
 @dataclass(frozen=True)
@@ -33,34 +34,49 @@ class Spec:
     target: str
     routes: tuple[Route, ...]
     model: str = ""
+    """A hub id or a folder. It is empty if the weights ship in a package."""
+    config_file: str = ""
+    """A file that every model of this kind has."""
+    version: Version = field(default_factory=Version)
+
+    def pinned(self) -> "Spec":
+        """With the model as it is now, so that every actor and the cache mean the same weights."""
+        return replace(self, version=find_version(self.model, self.config_file)) if self.model else self
 
     def load(self, device: str) -> Analyzer:
+        if self.version.problem:
+            raise self._cannot_load(self.version.problem)
         try:
-            return pkgutil.resolve_name(f"earwitness.tagger.{self.target}")(self.model, device)
-        except Exception as error:  # Four libraries fail here in a dozen ways, and the remedies are the same.
-            if isinstance(error, ImportError):
-                remedy = "Install it with `uv sync --extra tagger`"
-            else:
-                remedy = (
-                    f"If it is gated, accept its terms at https://huggingface.co/{self.model} and set HF_TOKEN. "
-                    f"Or give another with --analyzers.{self.name}"
-                )
-            raise UserError(
-                f"The {self.name} analyzer cannot load {self.model}: {' '.join(str(error).split())[:300]}\n"
-                f"{remedy}, or leave its questions without evidence: --analyzers.without {' '.join(self.routes)}"
-            ) from error
+            build = pkgutil.resolve_name(f"earwitness.tagger.{self.target}")
+            return build(self.model, device, self.version.revision) if self.model else build()
+        except ImportError as error:
+            raise self._cannot_load(str(error), "Install it with `uv sync --extra tagger`") from error
+        except Exception as error:  # Five libraries fail here in a dozen ways, and the remedies are the same.
+            raise self._cannot_load(str(error)) from error
+
+    def _cannot_load(self, cause: str, remedy: str = "") -> UserError:
+        if not remedy and self.model:
+            remedy = (
+                "If it is a gated model, accept its terms on the Hugging Face hub and set HF_TOKEN. "
+                f"Or give another with --analyzers.{self.name}"
+            )
+        return UserError(
+            f"The {self.name} analyzer cannot load {self.model or 'its model'}: {' '.join(cause.split())[:300]}\n"
+            f"{remedy or 'Install it again'}, or leave its questions without evidence: "
+            f"--analyzers.without {' '.join(self.routes)}"
+        )
 
 
 def specs(settings: Analyzers) -> dict[Route, Spec]:
     every = (
-        Spec("voices", "voices:Voices", ("same_speaker",), settings.voices),
-        Spec("diarizer", "turns:Turns", ("speaker_turns",), settings.diarizer),
-        Spec("clap", "clap:Clap", ("background_scene", "music_detail"), settings.clap),
-        Spec("whisper", "prosody:Prosody", ("prosody",), settings.whisper),
+        Spec("voices", "voices:Voices", ("same_speaker",), settings.voices, "hyperparams.yaml"),
+        Spec("diarizer", "turns:Turns", ("speaker_turns",), settings.diarizer, "config.yaml"),
+        Spec("clap", "clap:Clap", ("background_scene", "music_detail"), settings.clap, "config.json"),
+        Spec("whisper", "prosody:Prosody", ("prosody",), settings.whisper, "config.json"),
         Spec("pauses", "pauses:Pauses", ("silence",)),
     )
     return {route: spec for spec in every for route in spec.routes}
 
 
 def analyze(analyzer: Analyzer, requests: Sequence[Request]) -> list[Finding]:
-    return analyzer([request.clip.load() for request in requests], [request.captions for request in requests])
+    return analyzer(requests)

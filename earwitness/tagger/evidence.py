@@ -42,10 +42,12 @@ def _pauses(finding: Finding) -> str:
     total = sum(end - start for start, end in spans)
     pauses = [f"{before[1]:.2f}-{after[0]:.2f} s" for before, after in pairwise(spans)]
     extent = f", from {spans[0][0]:.2f} s to {spans[-1][1]:.2f} s" if spans else ""
-    return (
-        f"Of {finding['seconds']:.2f} s, {total:.2f} s hold speech or other sound{extent}.\n"
-        f"Pauses: {len(pauses)}. {_listed(pauses)}"
-    ).strip()
+    share = f"Of {finding['seconds']:.2f} s, {total:.2f} s hold"
+    if finding["speech"]:
+        heading = f"{share} speech{extent}.\nPauses"
+    else:
+        heading = f"No speech was found. {share} sound{extent}.\nQuiet gaps between sounds"
+    return f"{heading}: {len(pauses)}. {_listed(pauses)}".strip()
 
 
 def _words(finding: Finding) -> str:

@@ -1,37 +1,32 @@
-"""Where a clip has sound and where it is quiet, from librosa's frame energy."""
+"""A clip's speech and its pauses or, if nobody speaks, its sounds and the quiet between them."""
 
 from collections.abc import Sequence
 
-import librosa
 import numpy as np
 
 from earwitness.audio import SAMPLE_RATE
-from earwitness.tagger.catalog import Finding
+from earwitness.tagger.catalog import Finding, Request
+from earwitness.tagger.levels import FRAME_SECONDS, levels
+from earwitness.tagger.speech import SHORTEST_PAUSE, Span, SpeechDetector
 
-HOP = 160
-FRAME_SECONDS = HOP / SAMPLE_RATE
-SHORTEST_PAUSE, SHORTEST_SOUND = 0.25, 0.04
+SHORTEST_SOUND = 0.04
 INAUDIBLE_DB = -85
-
-Span = tuple[float, float]
 
 
 class Pauses:
-    def __init__(self, model: str = "", device: str = "cpu") -> None:
-        """It has no weights."""
+    def __init__(self) -> None:
+        self.speech = SpeechDetector()
 
-    def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]:
-        return [{"seconds": len(waveform) / SAMPLE_RATE, "spans": sounding(waveform)} for waveform in waveforms]
+    def __call__(self, requests: Sequence[Request]) -> list[Finding]:
+        return [self._find(request.clip.load()) for request in requests]
 
-
-def levels(waveform: np.ndarray) -> np.ndarray:
-    """Decibels below full scale, every 10 ms."""
-    rms = librosa.feature.rms(y=waveform - waveform.mean(), frame_length=400, hop_length=HOP)[0]
-    return 20 * np.log10(np.maximum(rms, 1e-6))
+    def _find(self, waveform: np.ndarray) -> Finding:
+        speech = self.speech(waveform)
+        return {"seconds": len(waveform) / SAMPLE_RATE, "speech": bool(speech), "spans": speech or sounding(waveform)}
 
 
-def sounding(waveform: np.ndarray, shortest_pause: float = SHORTEST_PAUSE) -> list[Span]:
-    """The stretches between pauses, in seconds. Quiet is relative to the clip's own loud and faint parts."""
+def sounding(waveform: np.ndarray) -> list[Span]:
+    """The spans of any sound, in seconds. Quiet is relative to the clip's own loud and faint parts."""
     decibels = levels(waveform)
     floor, peak = np.percentile(decibels, [5, 99])
     # Clear of a noise floor, if there is one; but a steady sound is all floor, and is no pause.
@@ -39,11 +34,7 @@ def sounding(waveform: np.ndarray, shortest_pause: float = SHORTEST_PAUSE) -> li
     edges = np.flatnonzero(np.diff(decibels > threshold, prepend=False, append=False)) * FRAME_SECONDS
     spans: list[Span] = []
     for start, end in edges.clip(max=len(waveform) / SAMPLE_RATE).round(2).reshape(-1, 2).tolist():
-        if spans and start - spans[-1][1] < shortest_pause:
+        if spans and start - spans[-1][1] < SHORTEST_PAUSE:
             start = spans.pop()[0]
         spans.append((start, end))
     return [(start, end) for start, end in spans if end - start >= SHORTEST_SOUND]
-
-
-def excerpt(waveform: np.ndarray, span: Span) -> np.ndarray:
-    return waveform[round(span[0] * SAMPLE_RATE) : round(span[1] * SAMPLE_RATE)]

@@ -50,7 +50,7 @@ CUES = {
     "same_speaker": [
         r"same (?:speaker|individual|voice)",
         rf"same {_PEOPLE}(?=.* {_SPEAK}\b)",
-        rf"(?:{_SPEAK}|{_SPEAKERS}|{_RECORDING}s?|{_UNIT}|spoken|said|read|uttered|parts|halves)\b.* same {_PEOPLE}",
+        rf"(?:{_SPEAK}|{_SPEAKERS}|{_RECORDING}s?|{_UNIT}|spoken|said|read|parts|halves)\b.* same {_PEOPLE}",
         r"(?:is|are) (?:it|this|that|they|these|both) the same person",
         r"(?:different|identical) (?:speakers?|person) or",
     ],
@@ -60,7 +60,7 @@ CUES = {
         rf"{_HOW_MANY} turns (?:does|do|did)(?: \w+){{1,2}} (?:{_SPEAKERS}|{_PEOPLE}) (?:take|have|get){_HERE}",
         r"(?:speaking|speaker|conversation|conversational|dialogue) (?:turns|changes(?! (?:the|his|her|their)))",
         rf"speakers? (?:change|switch|alternate|take turns){_HERE}",
-        r"(?:who|which speaker) (?:speaks|talks) (?:the )?(?:most|more|least|longest|longer|first|last)(?! \w+ly| about)",
+        r"(?:who|which speaker) (?:speaks|talks) (?:the )?(?:most|more|least|longest|longer|first|last)(?! \w+ly)",
     ],
     "background_scene": [
         r"(?:background|ambient) (?:sounds?|noises?|scenes?)",

@@ -1,7 +1,6 @@
 """Words with their times, from Whisper, and each word's pitch and energy, from librosa."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import librosa
 import numpy as np
@@ -9,28 +8,34 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from earwitness.audio import SAMPLE_RATE
-from earwitness.tagger.catalog import Finding
-from earwitness.tagger.pauses import FRAME_SECONDS, HOP, Span, excerpt, levels, sounding
+from earwitness.models.pretrained import load_pretrained
+from earwitness.tagger.catalog import Finding, Request
+from earwitness.tagger.levels import FRAME_SECONDS, HOP, levels
+from earwitness.tagger.speech import LIKELY, Span, SpeechDetector, excerpt, normalized
+from earwitness.tagger.words import Word, timed_words
 
-WINDOW_SECONDS = 28
+WINDOW_SECONDS, MARGIN = 28, 0.3
 WINDOWS_AT_ONCE = 8
-STEADY_DB = 6
-"""Speech rises and falls by more than this. Hum, hiss and tones do not, and Whisper would caption them."""
 MOST_NO_SPEECH = 0.5
-
-Word = tuple[str, float, float]
+MOST_TOKENS = 440
+"""Nearly all that Whisper's decoder holds. Scripts such as Thai take a token or more for each letter."""
 
 
 class Prosody:
-    def __init__(self, model: str, device: str) -> None:
-        self.processor = WhisperProcessor.from_pretrained(model)
+    def __init__(self, model: str, device: str, revision: str | None = None) -> None:
+        self.processor = WhisperProcessor.from_pretrained(model, revision=revision)
         # Word times come from attention weights, which only the eager attention gives.
-        self.model = WhisperForConditionalGeneration.from_pretrained(
-            model, attn_implementation="eager", dtype=torch.float32
-        ).to(device)
+        self.model = load_pretrained(WhisperForConditionalGeneration, model, revision, attn_implementation="eager")
+        self.model.to(device)
+        self.speech = SpeechDetector(onset=LIKELY)  # A breath does Whisper no harm, but a missed word is lost.
 
-    def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]:
-        windows = [(owner, span) for owner, waveform in enumerate(waveforms) for span in _windows(waveform)]
+    def __call__(self, requests: Sequence[Request]) -> list[Finding]:
+        waveforms = [request.clip.load() for request in requests]
+        windows = [
+            (owner, span)
+            for owner, waveform in enumerate(waveforms)
+            for span in _windows(waveform, self.speech(waveform))
+        ]
         words: list[list[Word]] = [[] for _ in waveforms]
         for first in range(0, len(windows), WINDOWS_AT_ONCE):
             some = windows[first : first + WINDOWS_AT_ONCE]
@@ -41,7 +46,7 @@ class Prosody:
 
     @torch.inference_mode()
     def _transcribe(self, windows: list[np.ndarray]) -> list[list[Word]]:
-        loud = [window * (0.5 / np.abs(window).max()) for window in windows]
+        loud = [normalized(window) for window in windows]
         inputs = self.processor(loud, sampling_rate=SAMPLE_RATE, return_attention_mask=True, return_tensors="pt")
         features, mask = inputs.input_features.to(self.model.device), inputs.attention_mask.to(self.model.device)
         config = self.model.generation_config
@@ -52,46 +57,28 @@ class Prosody:
         if len(spoken):
             # The mask keeps the alignment off the padding, where words would be stamped at 29.98 s.
             output = self.model.generate(
-                features[spoken], attention_mask=mask[spoken], return_token_timestamps=True, max_new_tokens=224
+                features[spoken], attention_mask=mask[spoken], return_token_timestamps=True, max_new_tokens=MOST_TOKENS
             )
             rows = zip(spoken.tolist(), output["sequences"].tolist(), output["token_timestamps"].tolist(), strict=True)
             for index, tokens, times in rows:
-                words[index] = _join_tokens(self.processor.tokenizer, tokens, times)
+                words[index] = timed_words(self.processor.tokenizer, tokens, times)
         return words
 
 
-def _windows(waveform: np.ndarray) -> Iterator[Span]:
-    """Stretches that Whisper hears whole, cut at their quietest moment, which may hold speech."""
-    spans, decibels = sounding(waveform), levels(waveform)
-    if not spans:
+def _windows(waveform: np.ndarray, speech: Sequence[Span]) -> Iterator[Span]:
+    """Spans that Whisper hears whole, cut at their quietest moment. Each holds speech, or Whisper would invent some."""
+    if not speech:
         return
-    start, last = max(0.0, spans[0][0] - 0.2), min(len(waveform) / SAMPLE_RATE, spans[-1][1] + 0.2)
-    smooth = np.convolve(decibels, np.ones(20), "same")
+    start, last = max(0.0, speech[0][0] - MARGIN), min(len(waveform) / SAMPLE_RATE, speech[-1][1] + MARGIN)
+    smooth = np.convolve(levels(waveform), np.ones(20), "same")
     while start < last:
         end = last
         if last - start > WINDOW_SECONDS:
             low, high = (round((start + share * WINDOW_SECONDS) / FRAME_SECONDS) for share in (0.5, 1))
             end = (low + int(smooth[low:high].argmin())) * FRAME_SECONDS
-        inside = decibels[round(start / FRAME_SECONDS) : round(end / FRAME_SECONDS) + 1]
-        audible = inside[inside > inside.max() - 60]
-        if np.ptp(np.percentile(audible, [10, 90])) > STEADY_DB:
+        if any(onset < end and start < offset for onset, offset in speech):
             yield start, end
         start = end
-
-
-def _join_tokens(tokenizer: Any, tokens: list[int], times: list[float]) -> list[Word]:
-    """A token's time is its end, so it starts where the one before it ends."""
-    groups: list[list[int]] = []
-    for index, token in enumerate(tokens):
-        if token < tokenizer.eos_token_id:  # Control and time tokens come after it.
-            if not groups or tokenizer.convert_ids_to_tokens(token).startswith("Ġ"):
-                groups.append([])
-            groups[-1].append(index)
-    words = [
-        (tokenizer.decode([tokens[i] for i in group]).strip(), times[max(0, group[0] - 1)], times[group[-1]])
-        for group in groups
-    ]
-    return [word for word in words if any(character.isalnum() for character in word[0])]
 
 
 def _measure(waveform: np.ndarray, words: list[Word]) -> list[Finding]:

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 
 from earwitness.audio import SAMPLE_RATE
-from earwitness.tagger.catalog import Finding
+from earwitness.tagger.catalog import Finding, Request
 from earwitness.tagger.vetting import vetted_pyannote
 
 
 class Turns:
-    def __init__(self, model: str, device: str) -> None:
+    def __init__(self, model: str, device: str, revision: str | None = None) -> None:
         os.environ["PYANNOTE_METRICS_ENABLED"] = "0"
         # It warns that its file reader needs FFmpeg, but we hand it waveforms.
         with warnings.catch_warnings(action="ignore"):
             from pyannote.audio import Pipeline
 
-        self.pipeline = Pipeline.from_pretrained(vetted_pyannote(model)).to(torch.device(device))
+        self.pipeline = Pipeline.from_pretrained(vetted_pyannote(model, revision)).to(torch.device(device))
 
-    def __call__(self, waveforms: Sequence[np.ndarray], captions: Sequence[tuple[str, ...]]) -> list[Finding]:
-        return [{"turns": self._turns(waveform)} for waveform in waveforms]
+    def __call__(self, requests: Sequence[Request]) -> list[Finding]:
+        return [{"turns": self._turns(request.clip.load())} for request in requests]
 
     def _turns(self, waveform: np.ndarray) -> list[tuple[int, float, float]]:
         """(speaker, start, end), with speakers numbered from 1 as they appear. A turn lasts until another speaks."""

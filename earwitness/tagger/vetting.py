@@ -25,20 +25,20 @@ class UnsafeModel(ValueError):
         super().__init__(f"{file.name} names {what}, which could run code, so it is not loaded.")
 
 
-def vetted_speechbrain(model: str) -> Path:
+def vetted_speechbrain(model: str, revision: str | None = None) -> Path:
     """The model's folder. SpeechBrain reads its weights with torch's restricted unpickler already."""
-    file = _folder(model) / "hyperparams.yaml"
+    file = _folder(model, revision) / "hyperparams.yaml"
     tags = {tag for event in yaml.parse(file.read_bytes(), yaml.SafeLoader) if (tag := getattr(event, "tag", None))}
     if tags - _SPEECHBRAIN_TAGS:
         raise UnsafeModel(file, min(tags - _SPEECHBRAIN_TAGS))
     return file.parent
 
 
-def vetted_pyannote(model: str) -> Path:
+def vetted_pyannote(model: str, revision: str | None = None) -> Path:
     """The folder of a diarization pipeline that holds all its parts, as community-1 does."""
     from pyannote.audio.core.task import Problem, Resolution, Specifications
 
-    file = _folder(model) / "config.yaml"
+    file = _folder(model, revision) / "config.yaml"
     config = yaml.safe_load(file.read_bytes())
     if config["pipeline"]["name"] != _DIARIZATION or "preprocessors" in config:
         raise UnsafeModel(file, config.get("preprocessors", config["pipeline"]["name"]))
@@ -56,7 +56,7 @@ def vetted_pyannote(model: str) -> Path:
     return file.parent
 
 
-def _folder(model: str) -> Path:
+def _folder(model: str, revision: str | None) -> Path:
     import huggingface_hub
 
-    return Path(model if Path(model).is_dir() else huggingface_hub.snapshot_download(model))
+    return Path(model if Path(model).is_dir() else huggingface_hub.snapshot_download(model, revision=revision))

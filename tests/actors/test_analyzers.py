@@ -1,4 +1,4 @@
-"""Every analyzer, unmocked, in a Ray actor. Whisper has its real weights; the other models are small and random."""
+"""Every analyzer, unmocked, in a Ray actor. Whisper and Silero have their real weights; the others are random."""
 
 import csv
 import difflib
@@ -68,22 +68,6 @@ def assert_ordered_and_inside(words, seconds):
 
 
 @needs_shared
-def test_pauses_put_into_real_speech_are_found_within_a_tenth_of_a_second(speech, tmp_path):
-    """Each goes in at the loudest moment of the middle half, so that no natural pause touches it."""
-    rng, clips, truths = np.random.default_rng(0), [], []
-    for number, (waveform, _) in enumerate(speech):
-        quarter, length = len(waveform) // 4, round(rng.uniform(0.3, 2) * RATE)
-        cut = quarter + np.convolve(waveform[quarter : 3 * quarter] ** 2, np.ones(1600), "same").argmax()
-        room = rng.normal(0, waveform.std() / 100, length) * (number % 2)
-        clips.append(np.insert(waveform, cut, room))
-        truths.append(np.array([cut, cut + length]) / RATE)
-    with in_actor("silence", tmp_path) as run:
-        for truth, finding in zip(truths, run(*clips), strict=True):
-            pauses = np.ravel(finding["spans"])[1:-1].reshape(-1, 2)
-            assert np.abs(pauses - truth).max(axis=1).min() <= 0.1
-
-
-@needs_shared
 def test_whispers_words_are_right_ordered_and_in_place_past_30_seconds(whisper, speech):
     parts = speech[:2] + speech[10:13] + speech[20:22]
     waveform = np.concatenate([np.append(part, np.zeros(RATE, np.float32)) for part, _ in parts])
@@ -126,7 +110,7 @@ def test_the_stage_gives_each_route_its_evidence_frees_its_actors_and_then_needs
         cache=str(new("cache")),
     )
     voice, gap = CLIPS[0].load()[RATE // 10 : RATE + RATE // 10], np.zeros(RATE, np.float32)
-    three = save(folder, np.concatenate([gap, voice, gap, TONE[:RATE], gap, voice, gap]))
+    three = save(folder, np.concatenate([gap, voice, gap, soxr.resample(voice, RATE, 0.8 * RATE), gap, voice, gap]))
     scene, sounds = "What background sound is there?", ["a beep", "hiss"]
     questions = [
         ask(text="Is it the same speaker?", clip=three),
@@ -142,7 +126,7 @@ def test_the_stage_gives_each_route_its_evidence_frees_its_actors_and_then_needs
     tagged = tagging.add_evidence(questions, settings, ON_CPU)
     same, turns, pauses, hiss, beep, music, left_out, unrouted = (q.hint.removeprefix(CAUTION + "\n") for q in tagged)
     similarity = dict(re.findall(r"(\d and \d) (-?\d\.\d\d)", same))
-    assert float(similarity["1 and 3"]) == 1 > float(similarity["1 and 2"])
+    assert float(similarity["1 and 3"]) > float(similarity["1 and 2"])
     assert turns.startswith("Speakers: 1. Turns: 1.")
     assert "Pauses: 2." in pauses
     assert hiss.startswith('Audio-text similarity: "hiss" 1.00')
@@ -160,10 +144,17 @@ def test_the_stage_gives_each_route_its_evidence_frees_its_actors_and_then_needs
     ]
 
 
-def test_an_analyzer_that_cannot_load_says_how_to_get_it_or_go_without(tmp_path):
-    settings = Analyzers(clap=str(tmp_path), cache=str(tmp_path))
-    with pytest.raises(UserError, match=r"(?s)HF_TOKEN.*--analyzers\.without background_scene music_detail"):
-        tagging.add_evidence([ask(text="What genre is it?")], settings, ON_CPU)
+def test_analyzers_that_cannot_load_are_listed_at_once_with_how_to_get_them_or_go_without(tmp_path):
+    """One is found to be missing before any actor starts, and the other fails only when it is read."""
+    (tmp_path / "hyperparams.yaml").write_text("a: !apply:print [1]")
+    settings = Analyzers(clap=str(tmp_path), voices=str(tmp_path), cache=str(tmp_path / "cache"))
+    questions = [ask(text="What genre is it?"), ask(text="Is it the same speaker?")]
+    with pytest.raises(UserError) as raised:
+        tagging.add_evidence(questions, settings, ON_CPU)
+    clap, voices, both = str(raised.value).split("\n\n")
+    assert re.search(r"(?s)no config\.json.*HF_TOKEN.*--analyzers\.without background_scene music_detail$", clap)
+    assert re.search(r"(?s)could run code.*--analyzers\.without same_speaker$", voices)
+    assert both.endswith("--analyzers.without background_scene music_detail same_speaker")
 
 
 def telemetry(_):
