@@ -57,12 +57,9 @@ def _is_binary(column: pyarrow.parquet.ColumnSchema) -> bool:
 
 @contextmanager
 def _open(location: str) -> Iterator[pyarrow.parquet.ParquetFile]:
-    system, path = storage.locate(location)
-    try:
-        with system.open(path) as stream:
+    with storage.reading(location) as stream:
+        try:
             # With no buffer size, or with pre-buffering, Arrow holds a whole column of the row group at once.
             yield pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise UserError(f"Cannot read {location}: {error.strerror or 'not found'}. Check the path.") from error
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"Cannot read {location} as Parquet: {error} Download it again.") from error
+        except (pyarrow.ArrowException, OSError) as error:
+            raise UserError(f"Cannot read {location} as Parquet: {error} Download it again.") from error
