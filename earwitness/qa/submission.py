@@ -28,10 +28,6 @@ def submission_files(answers: Mapping[str, str]) -> dict[str, bytes]:
     return {ANSWERS: csv_bytes(rows), SUBMISSION: packed.getvalue()}
 
 
-def submission_csv(answers: Mapping[str, str]) -> bytes:
-    return submission_files(answers)[ANSWERS]
-
-
 def which_to_submit(folder: str) -> str:
     """Where a run's answers are, and which file to submit if the two differ."""
     table, packed = (storage.join(folder, name) for name in SUBMISSION_FILES)

@@ -33,7 +33,7 @@ def answer_sections(questions: Sequence[Question], scores: Sequence[Scores]) -> 
         right = hits(questions, scores)
         sections["accuracies"] = {
             "question type": _accuracy_by(questions, right, lambda q: q.kind or "not given"),
-            "route": _accuracy_by(questions, right, lambda q: q.route or route(q.text, q.choices) or "none"),
+            "route": _accuracy_by(questions, right, lambda q: q.route or route(q.text, q.texts) or "none"),
         }
         wrong = [pair for pair, hit in zip(pairs, right, strict=True) if not hit]
         worst = sorted(wrong, key=lambda pair: pair[1].logprobs[list(pair[0].gold)].max())
