@@ -1,177 +1,151 @@
-"""The learner's step on random weights of MOSS-Audio-8B's shape, fast path beside plain; then UVCOM and SFABD.
+"""The real jobs on one GPU, on random weights of MOSS-Audio-8B's shape: GDPO beside TRL, mining, and retrieval.
 
-python benchmarks/gpu.py            # a GPU of 40 GB or more
-python benchmarks/gpu.py --small    # anywhere, in seconds
+python benchmarks/gpu.py --peer-python PYTHON    # an interpreter with TRL and vLLM
+python benchmarks/gpu.py --only step-64          # one part
+python benchmarks/gpu.py --small                 # tiny models on the CPU, to test this script
 
-It runs from a checkout with only torch, transformers and PEFT. UVCOM's training step also needs SciPy.
+The weights take 18 GB in the temporary folder, and TRL's take 16 GB more. The targets are for an H100.
 """
 
 import argparse
-import importlib.util
 import statistics
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from functools import partial
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
+from gdpo_step import COMPLETIONS, PHASES, Comparison, add_shared_flags, job_command
 from moment_step import castella, charades, steps, write_distilbert
 from timing import ratio, rounds, spread
+from workloads import PROMPT_TOKENS, moss_config, write_sharded_moss, write_short_questions
 
-from earwitness.adapters import LoraSettings
-from earwitness.audio import SAMPLE_RATE, Clip
-from earwitness.engine import Prompt
-from earwitness.models.families.moss_audio.network import MossNetwork
-from earwitness.models.lora import Lora
-from earwitness.qa.examples import Example, Objective, Target
-from earwitness.qa.loss import micro_batches, policy_loss
+from earwitness.qa.mining import DIAGNOSTICS
+from earwitness.qa.questions import write_questions
+from earwitness.qa.stages import PROMPTS_A_BATCH
 
-AUDIO_ID, COMPLETIONS, PROMPT_TOKENS, CLIP_ROWS, MICRO_BATCH_TOKENS = 1, 8, 400, 125, 4096
-
-
-def moss_config(small: bool) -> dict[str, Any]:
-    def size(published: int, tiny: int) -> int:
-        return tiny if small else published
-
-    audio = {"num_mel_bins": 128, "downsample_hidden_size": size(480, 8), "activation_function": "gelu"}
-    audio |= {"d_model": size(1280, 32), "output_dim": size(1280, 32), "encoder_ffn_dim": size(5120, 32)}
-    audio |= {"encoder_layers": size(32, 2), "encoder_attention_heads": size(20, 2)}
-    audio |= {"deepstack_encoder_layer_indexes": [0] if small else [8, 16, 24]}
-    language = {"vocab_size": size(151_936, 512), "num_hidden_layers": size(36, 2), "head_dim": size(128, 16)}
-    language |= {"hidden_size": size(4096, 64), "intermediate_size": size(12_288, 96)}
-    language |= {"num_attention_heads": size(32, 4), "num_key_value_heads": size(8, 2)}
-    return {"audio_config": audio, "language_config": language, "adapter_hidden_size": size(8192, 32)}
+TARGET_RATIOS, TARGET_SHARE, TARGET_QUESTIONS = {2: 5, 64: 3, 256: 2}, 0.6, 60
+STEP_PARTS = {f"step-{tokens}": tokens for tokens in TARGET_RATIOS}
+PARTS, SMALL_PARTS = [*STEP_PARTS, "mining", "retrieval"], ["step-2", "mining", "retrieval"]
 
 
-def make_groups(count: int, tokens: int) -> list[Example]:
-    """Clips of 10 s. They are silent, so that no file is read, and differ in length, so that none is shared."""
-    rng, groups = np.random.default_rng(0), []
-    for number in range(count):
-        ids = (*[AUDIO_ID] * CLIP_ROWS, *rng.integers(2, 512, PROMPT_TOKENS - CLIP_ROWS).tolist())
-        targets = [Target(tuple(rng.integers(2, 512, tokens).tolist()), rng.normal()) for _ in range(COMPLETIONS)]
-        groups.append(Example(Prompt(ids, Clip("", 10 * SAMPLE_RATE + number, silent=True)), tuple(targets)))
-    return groups
+@cache
+def matrix_rate(device: str, dtype: str) -> float:
+    """FLOP/s of large square products."""
+    side, count = 8192 if device == "cuda" else 256, 100
+    matrix = torch.randn(side, side, device=device, dtype=getattr(torch, dtype))
+    seconds = rounds(lambda: torch.stack([(matrix @ matrix)[0].sum() for _ in range(count)]).cpu(), 3)
+    return count * 2 * side**3 / min(seconds)
 
 
-def fast(network: MossNetwork, groups: Sequence[Example]) -> None:
-    network.heard = {}
-    for some in micro_batches(groups, MICRO_BATCH_TOKENS):
-        policy_loss(network, some, Objective(len(groups) * COMPLETIONS))[0].backward()
-
-
-def plain(network: MossNetwork, groups: Sequence[Example]) -> None:
-    """Each completion is a sequence with its own audio encoding, in a batch of its group, under causal attention."""
-
-    def causal(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        query, key, value = (x[0].unflatten(1, (COMPLETIONS, -1)).transpose(0, 1) for x in (query, key, value))
-        output = functional.scaled_dot_product_attention(
-            query, key, value, is_causal=True, scale=scale, enable_gqa=True
-        )
-        return output.transpose(0, 1).flatten(1, 2)[None]
-
-    for group in groups:
-        prompt, device = group.prompt, network.device
-        ids = torch.tensor([(*prompt.ids, *target.ids) for target in group.targets], device=device)
-        with torch.no_grad():
-            audio = torch.cat(network.encode_mels([network.mel(prompt.clip.load()) for _ in ids]))
-        read = ids[:, :-1].flatten()
-        inputs = network.hear(network.decoder.embed_tokens(read), torch.nonzero(read == AUDIO_ID)[:, 0], audio)
-        hidden = network.decode(torch.arange(ids.shape[1] - 1, device=device).repeat(COMPLETIONS), causal, **inputs)
-        logits = network.head(hidden.unflatten(0, (COMPLETIONS, -1))[:, len(prompt.ids) - 1 :]).float()
-        losses = functional.cross_entropy(logits.transpose(1, 2), ids[:, len(prompt.ids) :], reduction="none")
-        advantages = torch.tensor([target.advantage for target in group.targets], device=device)
-        (losses.mean(dim=1) @ advantages / (len(groups) * COMPLETIONS)).backward()
-
-
-def useful_flops(network: MossNetwork, groups: Sequence[Example]) -> float:
+def update_flops(shape: dict[str, int], groups: int, sampled: float) -> float:
     """Products with the frozen decoder and head, forward and back. Recomputing, attention and audio do not count."""
-    weights = sum(p.numel() for p in network.decoder.layers.parameters() if not p.requires_grad)
-    scored = sum(len(target.ids) for group in groups for target in group.targets)
-    return 4 * (weights * sum(group.tokens for group in groups) + network.head.weight.numel() * scored)
+    attention = 2 * (shape["num_attention_heads"] + shape["num_key_value_heads"]) * shape["head_dim"]
+    decoder = shape["num_hidden_layers"] * shape["hidden_size"] * (attention + 3 * shape["intermediate_size"])
+    read = groups * PROMPT_TOKENS + sampled - groups * COMPLETIONS  # No completion's last token is read.
+    return 4 * (decoder * read + shape["hidden_size"] * shape["vocab_size"] * sampled)
 
 
-def measure(work: Callable[[], object], device: torch.device) -> tuple[list[float], str]:
-    """Seconds, and the peak memory of a GPU."""
-    if device.type != "cuda":
-        return rounds(work, 3), ""
-
-    def finished() -> None:
-        work()
-        torch.cuda.synchronize()
-
-    torch.cuda.reset_peak_memory_stats()
-    return rounds(finished, 3), f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
-
-
-def time_learner(device: torch.device, dtype: torch.dtype, options: argparse.Namespace) -> None:
-    side = 256 if options.small else 8192
-    matrix = torch.randn(side, side, device=device, dtype=dtype)
-    rate = 20 * 2 * side**3 / min(measure(lambda: [(matrix @ matrix).shape for _ in range(20)], device)[0])
-    print(f"Matrix rate: {rate / 1e12:.3g} TFLOP/s in {dtype}")
-    with device:
-        network = MossNetwork(moss_config(options.small), AUDIO_ID).requires_grad_(False).eval().to(dtype)
-    network.window_samples = None  # Our clips are silent, and must cost what others do.
-    parameters = list(Lora(network, LoraSettings()).parameters.values())
-    for parameter in parameters:
-        torch.nn.init.normal_(parameter, std=0.01)
-    network.recompute_activations(options.checkpointing)
-    adam = torch.optim.AdamW(parameters, lr=0, fused=True)
-
-    def step(backward: Callable[..., None], groups: Sequence[Example]) -> None:
-        adam.zero_grad()
-        backward(network, groups)
-        adam.step()
-
-    for tokens in options.tokens:
-        groups, seconds, gradients = make_groups(options.groups, tokens), {}, []
-        for path in (fast, plain):
-            seconds[path], memory = measure(partial(step, path, groups), device)
-            gradients.append(torch.cat([parameter.grad.flatten() for parameter in parameters]))  # type: ignore[union-attr]
-            read = len(groups) * COMPLETIONS * (PROMPT_TOKENS + tokens) / statistics.median(seconds[path])
-            print(f"{tokens} tokens, {path.__name__}: {spread(seconds[path])}, {read:,.0f} sequence tokens/s{memory}")
-        share = useful_flops(network, groups) / statistics.median(seconds[fast]) / rate
-        difference = (gradients[0] - gradients[1]).norm() / gradients[1].norm()
-        gain = ratio(seconds[plain], seconds[fast])
-        print(f"  {gain}, at {share:.0%} of the matrix rate; gradients differ by {difference:.0e}")
+def time_step(comparison: Comparison, peer_python: str | None) -> None:
+    questions, label = comparison.write_questions(), f"{comparison.tokens} tokens"
+    subprocess.check_call(comparison.our_command(), stdout=sys.stderr)
+    rows = comparison.our_steps()
+    ours = [row["time/step"] for row in rows]
+    phases = ", ".join(f"{name} {spread([row[f'time/{name}'] for row in rows])}" for name in PHASES)
+    print(f"{label}, our step: {spread(ours)}, with {phases}")
+    achieved = statistics.median(
+        update_flops(comparison.shape, comparison.groups, row["rollout/tokens"]) / row["time/update"] for row in rows
+    )
+    rate = matrix_rate(comparison.device, comparison.dtype)
+    torch.cuda.empty_cache()
+    print(f"{label}, our update: {achieved / rate:.1%} of {rate / 1e12:.3g} TFLOP/s (target {TARGET_SHARE:.0%})")
+    if peer_python:
+        subprocess.check_call(comparison.peer_command(peer_python, "trl", questions), stdout=sys.stderr)
+        theirs, target = comparison.peer_seconds(), TARGET_RATIOS[comparison.tokens]
+        print(f"{label}, TRL's step: {spread(theirs)}, {ratio(theirs, ours)} ours (target {target}x)")
 
 
-def time_retrieval(device: torch.device, small: bool) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        cases = {
-            "SFABD": charades(write_distilbert(folder, n_layers=1), 2) if small else charades(write_distilbert(folder))
-        }
-        if importlib.util.find_spec("scipy"):
-            cases["UVCOM"] = castella(2) if small else castella()  # type: ignore[assignment]
-        else:
-            print("UVCOM is left out: its matching needs SciPy.")
-        for model, (backbone, batch) in cases.items():
-            for name, work in steps(backbone, batch, device.type).items():
-                seconds, memory = measure(work, device)
-                print(f"{model} {name}: {spread(seconds)}{memory}")
+def time_mining(folder: Path, compute: dict[str, Any], small: bool) -> None:
+    """From the first batch of results to the last, which leaves out start-up."""
+    count, seconds = (2 * PROMPTS_A_BATCH, (0.5, 1)) if small else (12 * PROMPTS_A_BATCH, (5, 15))
+    write_questions(path := str(folder / "short.jsonl"), write_short_questions(folder, count, seconds))
+    settings = {"model": str(folder / "model"), "questions": path, "out": str(folder / "mining"), "compute": compute}
+    # Random weights never end an answer, so they get the two tokens of a letter and a stop.
+    seen = watch_rows(job_command("adqa_mine", settings | {"max_tokens": 2}), folder / "mining")
+    rate = (count - min(seen)) / (seen[count] - seen[min(seen)])
+    print(f"Mining: {rate:.1f} questions a second, on clips of {seconds[0]} to {seconds[1]} s", end=" ")
+    print(f"(target {TARGET_QUESTIONS})")
+
+
+def watch_rows(command: Sequence[Any], run: Path) -> dict[int, float]:
+    """Run a mining job, and give the time at which each count of finished questions was first seen."""
+    seen: dict[int, float] = {}
+    with subprocess.Popen(command, stdout=sys.stderr) as process:
+        while process.poll() is None:
+            for path in run.glob(f"{DIAGNOSTICS}*"):
+                with suppress(FileNotFoundError):  # The unfinished file goes once the whole one is there.
+                    seen.setdefault(path.read_bytes().count(b"\n"), time.perf_counter())
+            time.sleep(0.05)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return {count: when for count, when in seen.items() if count and count % PROMPTS_A_BATCH == 0}
+
+
+def time_retrieval(folder: Path, device: str, small: bool) -> None:
+    if small:
+        text_model = write_distilbert(f"{folder}/text", n_layers=1, vocab_size=100, dim=48, hidden_dim=48)
+        sfabd, batch = charades(text_model, 2)
+        cases = {"UVCOM": castella(1), "SFABD": (replace(sfabd, width=16, depth=1), batch)}
+    else:
+        cases = {"UVCOM": castella(), "SFABD": charades(write_distilbert(f"{folder}/text"))}
+    for model, (backbone, batch) in cases.items():
+        pinned = batch.pin_memory() if device == "cuda" else batch  # As the loop's loader gives them.
+        for name, work in steps(backbone, pinned, device).items():
+            print(f"{model} {name}: {spread(rounds(work, 1 if small else 10))}")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", choices=PARTS, help="run this part alone")
+    parser.add_argument("--small", action="store_true", help="tiny models on the CPU, and only the shortest step")
+    add_shared_flags(parser, micro_batch=4)  # The activations of 8 do not fit beside vLLM on 80 GB.
+    options = parser.parse_args()
+    if not (options.small or torch.cuda.is_available()):
+        parser.error("There is no CUDA GPU. Add --small.")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--small", action="store_true", help="tiny models and batches, to test this script")
-    parser.add_argument("--tokens", type=int, nargs="+", default=[2, 64, 256], help="in each completion")
-    parser.add_argument("--groups", type=int, default=8, help="questions in a step, of 8 completions each")
-    parser.add_argument("--checkpointing", action=argparse.BooleanOptionalAction, default=True)
-    options, cuda = parser.parse_args(), torch.cuda.is_available()
-    if not (cuda or options.small):
-        parser.error("There is no CUDA GPU. Add --small.")
-    device = torch.device("cuda" if cuda else "cpu")
-    print(torch.cuda.get_device_name() if cuda else "CPU", f"with torch {torch.__version__}")
-    torch.manual_seed(0)
-    time_learner(device, torch.bfloat16 if cuda else torch.float32, options)
-    time_retrieval(device, options.small)
+    options = parse_options()
+    device, dtype = ("cpu", "float32") if options.small else ("cuda", "bfloat16")
+    parts = [options.only] if options.only else SMALL_PARTS if options.small else PARTS
+    print("CPU" if options.small else torch.cuda.get_device_name(), f"with torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, sizes = Path(scratch), moss_config(options.small)
+        if parts != ["retrieval"]:
+            write_sharded_moss(folder / "model", sizes)
+        shared = {
+            name: getattr(options, name) for name in ("steps", "compute", "peer_micro_batch", "peer_checkpointing")
+        }
+        shared |= {"folder": folder, "shape": sizes["language_config"], "device": device, "dtype": dtype}
+        for part in parts:
+            if part == "mining":
+                time_mining(folder, {"device": device} | options.compute, options.small)
+            elif part == "retrieval":
+                time_retrieval(folder, device, options.small)
+            else:
+                comparison = Comparison(tokens=STEP_PARTS[part], groups=2 if options.small else 32, **shared)
+                time_step(comparison, options.peer_python)
+            sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -12,18 +12,14 @@ import numpy as np
 import torch
 import transformers
 from timing import ratio, rounds, spread
-from workloads import SHAPE, write_noise, write_omni
+from workloads import SHAPE, write_omni, write_short_questions
 
-from earwitness.audio import SAMPLE_RATE
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import contrast
 from earwitness.qa.prompts import PromptSettings, letter_ids, make_prompt, render
 from earwitness.qa.questions import Question
-
-SOUNDS = ("A train", "A busy street", "A church hall", "A quiet office", "Heavy rain", "A dog", "A crowd", "The sea")
-ASKED = ("Which sound is loudest?", "Where was this recorded?", "What is heard first?", "What comes last in the clip?")
 
 
 @torch.inference_mode()
@@ -51,15 +47,10 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=10)
     parser.add_argument("--tokens", type=int, default=2, help="of each written answer")
     parser.add_argument("--seconds", type=float, nargs=2, default=(5, 15), help="the shortest and the longest clip")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, questions = Path(scratch), []
-        for number in range(options.questions):
-            clip = write_noise(
-                folder / f"{number}.flac", rng.integers(*np.multiply(options.seconds, SAMPLE_RATE)) / SAMPLE_RATE, rng
-            )
-            choices = tuple(map(str, rng.choice(SOUNDS, 4, replace=False)))
-            questions.append(Question(str(number), clip, ASKED[number % len(ASKED)], choices, frozenset({0})))
+        folder = Path(scratch)
+        questions = write_short_questions(folder, options.questions, options.seconds)
         write_omni(folder / "model", "\n".join(map(render, questions)), SHAPE | {"num_hidden_layers": options.layers})
         engine, settings = (
             TransformersEngine(open_model(f"{folder}/model")),

@@ -1,7 +1,9 @@
 """Models with random weights, and questions about noise."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -26,6 +28,55 @@ SHAPE = {  # SmolLM2-135M's.
     "num_key_value_heads": 3,
     "head_dim": 64,
 }
+SOUNDS = ("A train", "A busy street", "A church hall", "A quiet office", "Heavy rain", "A dog", "A crowd", "The sea")
+ASKED = ("Which sound is loudest?", "Where was this recorded?", "What is heard first?", "What comes last in the clip?")
+TENSORS_A_SHARD = 32
+
+
+def moss_config(small: bool) -> dict[str, Any]:
+    """MOSS-Audio-8B's sizes, or tiny ones."""
+
+    def size(published: int, tiny: int) -> int:
+        return tiny if small else published
+
+    audio = {"num_mel_bins": 128, "downsample_hidden_size": size(480, 8), "activation_function": "gelu"}
+    audio |= {"d_model": size(1280, 32), "output_dim": size(1280, 32), "encoder_ffn_dim": size(5120, 32)}
+    audio |= {"encoder_layers": size(32, 2), "encoder_attention_heads": size(20, 1)}
+    audio |= {"deepstack_encoder_layer_indexes": [0] if small else [8, 16, 24]}
+    language = {"vocab_size": size(151_936, 1024), "num_hidden_layers": size(36, 2), "head_dim": size(128, 32)}
+    language |= {"hidden_size": size(4096, 64), "intermediate_size": size(12_288, 96)}
+    language |= {"num_attention_heads": size(32, 4), "num_key_value_heads": size(8, 2)}
+    return {"audio_config": audio, "language_config": language, "adapter_hidden_size": size(8192, 32)}
+
+
+def write_sharded_moss(folder: Path, sizes: dict[str, Any]) -> None:
+    """A checkpoint in bfloat16, of a `moss_config`, with a token for each word of `write_short_questions`."""
+    folder.mkdir()
+    write_blank(folder, [TEMPLATE, *(f"{text} {text}" for text in (*SOUNDS, *ASKED))], template="")
+    config = json.loads((folder / "config.json").read_text())
+    config |= sizes | {"language_config": config["language_config"] | sizes["language_config"]}
+    (folder / "config.json").write_text(json.dumps(config | {"pocket": False, "dtype": "bfloat16"}))
+    with torch.device("meta"):
+        shapes = {name: tensor.shape for name, tensor in MossNetwork(config, 0).stored_tensors().items()}
+    _write_random_shards(folder, shapes)
+
+
+def _write_random_shards(folder: Path, shapes: dict[str, torch.Size]) -> None:
+    """Drawing 9 billion numbers would take minutes, so every matrix is a slice of one pool."""
+    torch.manual_seed(0)
+    pool = torch.empty(max(shape.numel() for shape in shapes.values()) + (1 << 20), dtype=torch.bfloat16)
+    pool.normal_(std=0.02)
+
+    def weight(name: str) -> torch.Tensor:
+        if len(shape := shapes[name]) == 1:  # A bias, or a norm's scale.
+            return pool.new_full(shape, not name.endswith("bias"))
+        start = int(torch.randint(len(pool) - shape.numel(), ()))
+        return pool[start : start + shape.numel()].view(shape).clone()
+
+    files = {name: f"model-{index // TENSORS_A_SHARD}.safetensors" for index, name in enumerate(shapes)}
+    for file in sorted(set(files.values())):
+        safetensors.torch.save_file({name: weight(name) for name in files if files[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
 
 
 def write_moss(folder: Path, text: str = TEMPLATE, shape: dict[str, int] = SHAPE) -> None:
@@ -78,6 +129,17 @@ def write_omni(folder: Path, text: str = TEMPLATE, shape: dict[str, int] = SHAPE
 def write_noise(path: Path, seconds: float, rng: np.random.Generator) -> Clip:
     soundfile.write(path, rng.uniform(-0.3, 0.3, round(seconds * SAMPLE_RATE)), SAMPLE_RATE)
     return Clip.probe(str(path))
+
+
+def write_short_questions(folder: Path, count: int, seconds: Sequence[float]) -> list[Question]:
+    """Ordinary ones, each about a clip of its own, whose length lies between the two `seconds`."""
+    rng, questions = np.random.default_rng(0), []
+    for number in range(count):
+        samples = rng.integers(*np.multiply(seconds, SAMPLE_RATE))
+        clip = write_noise(folder / f"short-{number}.flac", samples / SAMPLE_RATE, rng)
+        choices = tuple(map(str, rng.choice(SOUNDS, 4, replace=False)))
+        questions.append(Question(str(number), clip, ASKED[number % len(ASKED)], choices, frozenset({0})))
+    return questions
 
 
 def write_long_questions(folder: Path, count: int) -> list[Question]:

@@ -1,37 +1,30 @@
-import importlib.metadata
+import importlib
 import re
 import subprocess
 import sys
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+import pytest
+import torch
 
+from earwitness.models.families.moss_audio.network import MossNetwork
 from tests.helpers import ROOT
 
-HIDING = """import runpy, sys
-script, hidden, *flags = sys.argv[1:]
-sys.modules.update({name: None for name in hidden.split() if name not in sys.modules})
-sys.argv, sys.path[0] = [script, *flags], script.rpartition("/")[0]
-runpy.run_path(script, run_name="__main__")"""
+
+def test_the_small_benchmark_runs_the_real_jobs_and_gives_each_figure():
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/gpu.py", "--small"], text=True)
+    figures = {name: float(value) for name, value in re.findall(r"^(\w[\w, ]+): ([\d.]+)", printed, re.MULTILINE)}
+    retrieval = {f"{model} {work}" for model in ("UVCOM", "SFABD") for work in ("training", "prediction")}
+    assert figures.keys() == {"2 tokens, our step", "2 tokens, our update", "Mining", *retrieval}
+    assert figures["Mining"] > 0
+    assert 0 < float(re.search(r"update ([\d.]+) s", printed)[1]) < figures["2 tokens, our step"]
 
 
-def installed_with(*names):
-    found, waiting = set(), list(names)
-    while waiting:
-        if (name := canonicalize_name(waiting.pop())) not in found:
-            found.add(name)
-            needs = map(Requirement, importlib.metadata.requires(name) or ())
-            waiting += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
-    return found
-
-
-def test_the_gpu_benchmark_needs_no_other_package_and_its_two_paths_agree():
-    allowed = installed_with("torch", "transformers", "peft", "scipy")
-    modules = importlib.metadata.packages_distributions().items()
-    hidden = {name for name, owners in modules if not allowed & set(map(canonicalize_name, owners))}
-    hidden -= {path.name for path in ROOT.iterdir()} | {"timing"}
-    assert {"ray", "deepspeed", "soundfile", "cachetools"} <= hidden
-    script = [ROOT / "benchmarks/gpu.py", " ".join(hidden), "--small", "--tokens", "3", "--groups", "2"]
-    printed = subprocess.check_output([sys.executable, "-c", HIDING, *script], text=True)
-    assert float(re.search(r"gradients differ by (\S+)", printed)[1]) < 1e-4
-    assert {"UVCOM training", "SFABD prediction"} <= {line.partition(":")[0] for line in printed.splitlines()}
+def test_the_updates_work_is_counted_from_the_real_matrices_of_8b(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    gpu = importlib.import_module("gpu")
+    config = gpu.moss_config(small=False)
+    with torch.device("meta"):
+        network = MossNetwork(config, 0)
+    decoder = sum(weight.numel() for weight in network.decoder.layers.parameters() if weight.ndim == 2)
+    wanted = 4 * 32 * (decoder * (400 + 8 * 255) + network.head.weight.numel() * 8 * 256)
+    assert gpu.update_flops(config["language_config"], 32, 32 * 8 * 256) == wanted == pytest.approx(2.3e15, rel=0.02)
