@@ -21,7 +21,7 @@ from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSe
 from earwitness.products import quicken
 from earwitness.settings import as_dict
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 WINDOWS = 10
 KINDS = {"uvcom": UvcomSettings, "sfabd": SfabdSettings}
@@ -38,6 +38,8 @@ class Blueprint:
     """0 for a backbone that reads text itself."""
     span_rows: int | None
     """The most rows that it saw at once, and so the length of a search's spans. None never cuts."""
+    text_digest: str | None = None
+    """Of the text model that the backbone loads itself. Format 1 has none."""
 
     @property
     def kind(self) -> str:
