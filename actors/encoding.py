@@ -16,7 +16,7 @@ from tqdm import tqdm
 from actors.compute import Devices
 from actors.placement import plan_workers
 from actors.recovery import Lost
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.errors import UserError, require
 from earwitness.moments.features import MANIFEST, FeatureFolder
 from earwitness.moments.recordings import Recording
@@ -53,14 +53,18 @@ class EncodeActor:
             self.features.put_text(text, states)
         return "", ""
 
-    def _put_audio(self, name: str, recording: Recording) -> tuple[str, str]:
+    def _put_audio(self, digest: str, recording: Recording) -> tuple[str, str]:
         encoder = self._audio
         try:
             rows = np.concatenate(list(encoder.rows(recording.blocks(encoder.rate))))
+            require(
+                digests.of_file(recording.stored) == digest,
+                f"{recording.name} has changed since it was checked, or is another file on this node. Run again.",
+            )
         except UserError as error:
-            return name, str(error)
-        self.features.put_audio(name, recording.stamp, rows, encoder.seconds)
-        return name, ""
+            return digest, str(error)
+        self.features.put_audio(digest, rows, encoder.seconds)
+        return digest, ""
 
     @cached_property
     def _audio(self) -> Any:
@@ -74,7 +78,7 @@ class EncodeActor:
 def encode(
     features: FeatureFolder, recordings: Mapping[str, Recording], texts: Iterable[str], actors: int, devices: Devices
 ) -> dict[str, str]:
-    """Encode all of these, and give what was wrong with each recording that could not be read."""
+    """Encode all of these, and give what was wrong with each recording that could not be read. Both go by digest."""
     texts = list(texts)
     tasks: list[Any] = [texts[start : start + TEXTS_A_TASK] for start in range(0, len(texts), TEXTS_A_TASK)]
     tasks += recordings.items()

@@ -2,13 +2,14 @@
 """Encode the recordings and queries of annotation files. What is in --out already is skipped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from earwitness.errors import require
-from earwitness.moments.annotations import read_annotations
 from earwitness.moments.captions import with_captions
+from earwitness.moments.check import Split, check_splits
 from earwitness.moments.encoders import Encoder
 from earwitness.moments.features import FeatureFolder
+from earwitness.moments.recordings import AudioIndex
 from earwitness.settings import INPUT, OUTPUT
 from jobs.cli import launch, parse
 from trainers.moments.features import extract_features
@@ -26,16 +27,13 @@ class FeatureSettings(EncodingSettings):
 def main(arguments: Sequence[str]) -> None:
     settings = parse(FeatureSettings, arguments, __doc__)
     require(settings.audio and settings.annotations, "Give --annotations and --audio.")
-    files = [read_annotations(location, skip_bad=settings.skip_bad) for location in settings.annotations]
+    encoder = Encoder.choose(settings.encoder, settings.encoding)
+    splits = check_splits([Split(file, settings.skip_bad) for file in settings.annotations], AudioIndex(settings.audio))
     if settings.captions:
-        files[0] = with_captions(files[0], settings.captions)
-    folder = FeatureFolder.create(settings.out, Encoder.choose(settings.encoder, settings.encoding))
-    splits = [
-        (location, queries, settings.skip_bad) for location, queries in zip(settings.annotations, files, strict=True)
-    ]
-    queries = [query for kept in extract_features(folder, splits, settings) for query in kept]
-    recordings = {query.recording for query in queries}
-    print(f"The features of {len(recordings)} recordings and {len(queries)} queries are in {folder.folder}")
+        splits[0] = replace(splits[0], queries=with_captions(splits[0].queries, settings.captions, settings.skip_bad))
+    features = extract_features(FeatureFolder.create(settings.out, encoder), splits, settings)
+    queries = sum(len(split.queries) for split in splits)
+    print(f"The features of {len(features.audio)} recordings and {queries} queries are in {features.folder}")
 
 
 if __name__ == "__main__":

@@ -1,20 +1,24 @@
 #!/usr/bin/env python
-"""Find where a described sound is heard: one query in some files, or a whole annotation file."""
+"""Find where described sounds are heard: some queries in some files, or a whole annotation file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from earwitness.errors import require
-from earwitness.moments.annotations import Query, fingerprint, read_annotations
-from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, raw_lines
-from earwitness.moments.recordings import AudioIndex
+from earwitness.moments.annotations import Query
+from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, raw_lines, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.scoring import figures
-from earwitness.runs import Run
+from earwitness.runs import Record, Run
 from earwitness.settings import FREE, INPUT, OUTPUT
 from jobs.cli import launch, parse
 
+if TYPE_CHECKING:
+    from earwitness.moments.lookup import Lookup
+
 SUBMISSION = "submission.jsonl"
+OUTPUTS = (PREDICTIONS, SUBMISSION, RAW)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,59 +29,80 @@ class FindSettings:
     """Files, or folders of files or of WebDataset shards."""
     features: list[str] = field(default_factory=list, metadata=INPUT)
     """A feature folder or released streams, instead of audio."""
-    query: str | None = None
-    """What to look for. The windows are printed."""
+    query: list[str] | str | None = None
+    """What to look for in every recording. Repeat the flag for more queries. The best windows are printed."""
     annotations: str | None = field(default=None, metadata=INPUT)
-    """A file of queries, instead of one. The windows go to --out."""
-    out: str = field(default="runs/moments_find", metadata=OUTPUT)
-    """A folder or an fsspec URI."""
+    """A file of queries, each with its recording, instead of --query."""
+    out: str | None = field(default=None, metadata=OUTPUT)
+    """A folder or an fsspec URI for the windows. With --annotations, the default is runs/moments_find."""
     top: int = field(default=5, metadata=FREE)
-    """How many windows to print."""
+    """How many windows to print for each --query. A recording gives ten at most."""
     refinement: Refinement | None = None
     """By default, the model's own."""
 
     def __post_init__(self) -> None:
         require(bool(self.audio) != bool(self.features), "Give either --audio or --features.")
-        require((self.query is None) != (self.annotations is None), "Give either --query or --annotations.")
+        require(bool(self.texts) != bool(self.annotations), "Give either --query or --annotations.")
+        require(self.top >= 1, "--top must be 1 or more.")
+        if self.annotations and not self.out:
+            object.__setattr__(self, "out", "runs/moments_find")
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.query] if isinstance(self.query, str) else self.query or []
+
+    def unused(self) -> dict[str, str]:
+        unused = {"top": "with --annotations, whose windows all go to --out"} if self.annotations else {}
+        return unused | (self.refinement.unused() if self.refinement else {})
 
 
 def main(arguments: Sequence[str]) -> None:
     settings = parse(FindSettings, arguments, __doc__)
 
     from earwitness.moments.lookup import Lookup
-    from earwitness.report import write_report
-    from earwitness.report.moments import moment_sections
 
-    lookup = Lookup(settings.model, AudioIndex(settings.audio) if settings.audio else None, settings.features)
-    refinement = settings.refinement or lookup.blueprint.refinement
-    if settings.annotations is None:
-        queries = lookup.ask_everywhere(str(settings.query))
-        print(table(queries, refine(lookup.predict("The search", queries), refinement), settings.top))
+    lookup = Lookup(settings.model, settings.audio, settings.features, settings.annotations, settings.texts)
+    queries, refinement = lookup.queries, settings.refinement or lookup.blueprint.refinement
+    if not settings.out:
+        print(tables(lookup, refine(lookup.predict(), refinement), settings.top))
         return
-    queries = read_annotations(settings.annotations)
-    hashes = {"model": lookup.fingerprint, "annotations": fingerprint(queries)}
-    with Run.open(
-        "moments_find", replace(settings, refinement=refinement), hashes, (PREDICTIONS, SUBMISSION, RAW)
-    ) as run:
-        if not (summary := run.summary):
-            raw = lookup.predict(settings.annotations, queries)
-            found = refine(raw, refinement)
-            run.write(RAW, raw_lines(queries, raw))
-            run.write(PREDICTIONS, prediction_lines(queries, found))
-            run.write(SUBMISSION, prediction_lines(queries, found, scores=False))
-            write_report(run, f"Moments of {settings.annotations}", **moment_sections(queries, found, lookup.audio))
-            summary = run.finish({"figures": figures(queries, found) if any(q.windows for q in queries) else {}})
+    settings = replace(settings, refinement=refinement)
+    with Run.open("moments_find", settings, lookup.hashes, OUTPUTS, lookup.format_1) as run:
+        summary = run.summary or search(run, lookup, refinement, f"Moments of {settings.annotations or 'the search'}")
+    if settings.texts:
+        print(tables(lookup, refine(read_unrefined(run.path(RAW), queries), refinement), settings.top))
     for name, value in list(summary["figures"].items())[:3]:
         print(f"{name:<8}{value:6.2f}")
     print(f"The windows of {len(queries)} queries are in {run.path(PREDICTIONS)}; for DCASE, in {SUBMISSION}")
 
 
-def table(queries: Sequence[Query], found: dict[str, Prediction], top: int) -> str:
-    windows = [(window, query.recording) for query in queries for window in found[str(query.id)].windows]
-    lines = [f"{'start':>9} {'end':>9} {'score':>6}  recording"]
-    for (start, end, score), name in sorted(windows, key=lambda pair: -pair[0][2])[:top]:
-        lines.append(f"{start:9.1f} {end:9.1f} {score:6.3f}  {name}")
-    return "\n".join(lines)
+def search(run: Run, lookup: "Lookup", refinement: Refinement, title: str) -> Record:
+    from earwitness.report import write_report
+    from earwitness.report.moments import moment_sections
+
+    queries, raw = lookup.queries, lookup.predict()
+    found = refine(raw, refinement)
+    run.write(RAW, raw_lines(queries, raw))
+    run.write(PREDICTIONS, prediction_lines(queries, found))
+    run.write(SUBMISSION, prediction_lines(queries, found, scores=False))
+    write_report(run, title, **moment_sections(queries, found, lookup.audio))
+    return run.finish({"figures": figures(queries, found) if any(q.windows for q in queries) else {}})
+
+
+def tables(lookup: "Lookup", found: Mapping[str, Prediction], top: int) -> str:
+    """One for each text, which heads it if there are several."""
+    by_text: dict[str, list[Query]] = {}
+    for query in lookup.queries:
+        by_text.setdefault(query.text, []).append(query)
+    places = {name: audio.recording.member or audio.recording.path for name, audio in lookup.audio.items()}
+    parts = []
+    for text, queries in by_text.items():
+        windows = [(window, query.recording) for query in queries for window in found[str(query.id)].windows]
+        lines = [text] * (len(by_text) > 1) + [f"{'start':>9} {'end':>9} {'score':>6}  recording"]
+        for (start, end, score), name in sorted(windows, key=lambda pair: -pair[0][2])[:top]:
+            lines.append(f"{start:9.1f} {end:9.1f} {score:6.3f}  {places.get(name, name)}")
+        parts.append("\n".join(lines))
+    return "\n\n".join(parts)
 
 
 if __name__ == "__main__":

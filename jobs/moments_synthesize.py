@@ -28,18 +28,20 @@ class SynthesisSettings:
     seed: int = 0
     """Of every choice. Recordings are named after it, so sets with different seeds can be used together."""
     skip_bad: bool = field(default=False, metadata=FREE)
-    """List and leave out clips with a problem, instead of stopping."""
+    """List and leave out clips and backgrounds with a problem, instead of stopping."""
     mixing: Mixing = field(default_factory=Mixing)
 
 
 def main(arguments: Sequence[str]) -> None:
     settings = parse(SynthesisSettings, arguments, __doc__)
     require(settings.recordings >= 1 and settings.seed >= 0, "--recordings must be 1 or more, and --seed 0 or more.")
-    captions = read_captions(settings.captions)
+    captions = read_captions(settings.captions, settings.skip_bad)
     ingredients = Ingredients.gather(
         settings.captions, captions, settings.clips, settings.backgrounds, settings.skip_bad
     )
-    with Run.open("moments_synthesize", settings, {"clips": ingredients.fingerprint}, (AUDIO, ANNOTATIONS)) as run:
+    with Run.open(
+        "moments_synthesize", settings, ingredients.hashes, (AUDIO, ANNOTATIONS), ingredients.format_1
+    ) as run:
         summary = run.summary or run.finish(
             write_mixtures(run, ingredients, settings.mixing, settings.recordings, settings.seed)
         )

@@ -6,9 +6,13 @@ import numpy as np
 import torch
 import transformers
 
+from earwitness.audio_check import Checked
+from earwitness.moments.annotations import read_annotations
 from earwitness.moments.batches import Asked, Stretch
+from earwitness.moments.check import Audio, CheckedSplit
 from earwitness.moments.encoders import Encoder
 from earwitness.moments.features import FeatureFolder
+from earwitness.moments.recordings import Recording
 from earwitness.moments.refinement import Refinement
 from earwitness.moments.retriever import Blueprint, Retriever
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
@@ -71,7 +75,16 @@ def write_retrieval_data(folder, queries=9):
         for n in range(queries)
     ]
     for n, row in enumerate(rows):
-        features.put_audio(row["vid"], "", rng.normal(size=(20 + n % 5, AUDIO_WIDTH)), 20 + n % 5)
+        features.put_audio(row["vid"], rng.normal(size=(20 + n % 5, AUDIO_WIDTH)), 20 + n % 5)
         for text in row["captions"]:
             features.put_text(text, rng.normal(size=(3, TEXT_WIDTH)))
-    return write_jsonl(folder / "annotations.jsonl", rows), features.folder
+    annotations = write_jsonl(folder / "annotations.jsonl", rows)
+    name_features(features, read_annotations(annotations))
+    return annotations, features.folder
+
+
+def name_features(features, queries, digests=None, origin=""):
+    """Tell the folder which audio each recording stands for: by default, that whose digest is its name."""
+    digests = digests or {query.recording: query.recording for query in queries}
+    audio = {name: Audio(Recording(origin + name), Checked(digest, 1, 1)) for name, digest in digests.items()}
+    return features.holding([CheckedSplit("", queries, audio)])

@@ -56,7 +56,7 @@ def sweep(settings: Settings) -> Record:
     from tune_spaces.bayesian import propose
 
     inputs = RetrievalInputs.load(settings)
-    with Run.open("sweep sfa", settings, inputs.hashes, (*OUTPUTS, RUNS)) as run:
+    with Run.open("sweep sfa", settings, inputs.hashes, (*OUTPUTS, RUNS), inputs.format_1) as run:
         if run.summary:
             return run.summary
         ledger = Ledger(run)

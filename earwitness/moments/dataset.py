@@ -10,10 +10,11 @@ import numpy as np
 from cachetools import LRUCache
 from tqdm import tqdm
 
+from earwitness import digests
 from earwitness.errors import UserError, report_or_skip, require
-from earwitness.moments.annotations import Query, by_recording
+from earwitness.moments.annotations import Query, by_recording, require_within
 from earwitness.moments.batches import Asked, Batch, Stretch
-from earwitness.moments.features import Features
+from earwitness.moments.features import Features, Track
 from earwitness.moments.search import span_starts
 
 log = logging.getLogger(__name__)
@@ -30,30 +31,43 @@ class Survey:
     mean: np.ndarray
     spread: np.ndarray
     text_width: int
+    digests: dict[str, str]
+    """Of each recording's features."""
+    digest: str
+    """Of all the features that were read, those of texts too."""
 
 
 def survey(
-    location: str, queries: Sequence[Query], features: Features, reads_text: bool, skip_bad: bool = False
+    location: str,
+    queries: Sequence[Query],
+    features: Features,
+    reads_text: bool,
+    skip_bad: bool = False,
+    draw_captions: bool = False,
 ) -> Survey:
-    kept, shapes, problems, coverage = [], {}, [], []
+    kept, shapes, problems, coverage, tracks = [], {}, [], [], {}
+    texts: dict[str, tuple[int, str]] = {}
     sums: np.ndarray | None = None
-    text_width, count = 0, 0
+    count = 0
     for own in tqdm(by_recording(queries), "Checking features", unit="recording", delay=2):
         try:
             track = features.track(own[0])
             rows = track.rows.astype(np.float64)
             require(sums is None or sums.shape[1] == rows.shape[1], "its features have another width. Make them again.")
-            for query in own if reads_text else ():
-                width = features.text(query, query.text).shape[1]
-                require(
-                    width == (text_width := text_width or width),
-                    "its text features have another width. Make them again.",
-                )
         except UserError as error:
-            problems.append(f"{own[0].place}: {error}")
+            problems += [f"{query.place}: {error}" for query in own]
             continue
-        kept += own
-        shapes[own[0].recording] = len(rows), track.row_seconds
+        sound = []
+        for query in own:
+            try:
+                _check_query(query, track, features if reads_text else None, draw_captions, texts)
+                sound.append(query)
+            except UserError as error:
+                problems.append(f"{query.place}: {error}")
+        if not sound:
+            continue
+        kept += sound
+        shapes[own[0].recording], tracks[own[0].recording] = (len(rows), track.row_seconds), _digest(track.rows)
         coverage.append(track.duration / (own[0].duration or track.duration))
         sums, count = (
             np.stack([rows.sum(axis=0), np.square(rows).sum(axis=0)]) + (0 if sums is None else sums),
@@ -72,8 +86,28 @@ def survey(
         shapes,
         mean,
         np.sqrt((sums[1] / count - mean**2).clip(min=0)) + 1e-5,
-        text_width,
+        next((width for width, _ in texts.values()), 0),
+        tracks,
+        digests.of_values([tracks, texts]),
     )
+
+
+def _check_query(
+    query: Query, track: Track, features: Features | None, draw_captions: bool, texts: dict[str, tuple[int, str]]
+) -> None:
+    """Add the width and the digest of its text features to `texts`, if the model reads them from `features`."""
+    if query.duration is None:  # The reader has compared the windows with a duration.
+        require_within(query, track.duration + track.row_seconds)
+    if features:
+        for text in dict.fromkeys([query.text, *(query.captions if draw_captions else ())]):
+            states = features.text(query, text)
+            width = next((width for width, _ in texts.values()), states.shape[1])
+            require(states.shape[1] == width, "its text features have another width. Make them again.")
+            texts[f"{query.id} {text}"] = width, _digest(states)
+
+
+def _digest(rows: np.ndarray) -> str:
+    return digests.of_bytes(f"{rows.dtype}{rows.shape}".encode() + rows.tobytes())
 
 
 @dataclass(frozen=True)
@@ -121,13 +155,14 @@ class Loader:
         self.features, self.reads_text, self.draw_captions = features, reads_text, draw_captions
         self._kept: LRUCache[object, np.ndarray] = LRUCache(CACHED_BYTES, lambda array: min(array.nbytes, CACHED_BYTES))
         self._true: dict[str, frozenset[str]] = defaultdict(frozenset)
+        self._first = {own[0].recording: own[0] for own in by_recording(queries)}
         for query in queries:
             self._true[query.recording] |= {query.text, *query.captions}
 
     def batch(self, items: Sequence[Item], rng: np.random.Generator) -> Batch:
         stretches = []
         for item in items:
-            first = item.queries[0][0]
+            first = self._first[item.queries[0][0].recording]
             if first.recording not in self._kept:
                 self._kept[first.recording] = self.features.track(first).rows
             rows = self._kept[first.recording][item.start : item.start + item.rows]

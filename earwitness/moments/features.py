@@ -1,26 +1,30 @@
 """Feature files: the folders that we write, and the released layouts of the papers' data sets."""
 
-import hashlib
 import io
 import json
 import math
 import posixpath
 import zipfile
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any, Protocol
 from urllib.parse import quote, unquote
 
 import numpy as np
 
-from earwitness import storage
+from earwitness import digests, storage
 from earwitness.errors import UserError, require
-from earwitness.moments.annotations import Query
+from earwitness.moments import format_1
+from earwitness.moments.annotations import ROUNDING_SECONDS, Query
+from earwitness.moments.catalogue import Catalogue
+from earwitness.moments.check import Audio, CheckedSplit
 from earwitness.moments.encoders import Encoder
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 kept a recording's features under its name."""
 MANIFEST = "encoder.json"
+BY_CONTENT, BY_NAME, TEXTS = "recordings", "audio_features", "text_features"
 
 
 @dataclass(frozen=True)
@@ -44,56 +48,101 @@ class Features(Protocol):
 
 @dataclass(frozen=True)
 class FeatureFolder:
+    """Features are kept under the digest of their audio or text, so that none replaces another."""
+
     folder: str
     encoder: Encoder
+    audio: Mapping[str, str] = field(default_factory=dict)
+    """The digest of each recording, for a job that has the audio. Without it, the catalogue says."""
 
     @classmethod
     def create(cls, folder: str, encoder: Encoder) -> "FeatureFolder":
         folder = storage.absolute(folder)
-        if storage.exists(f"{folder}/{MANIFEST}"):
-            require_encoder(encoder, cls.open(folder).encoder, folder)
+        stored = cls.open(folder).encoder if storage.exists(f"{folder}/{MANIFEST}") else None
+        if stored:
+            require_encoder(encoder, stored, folder)
         else:
-            taken = {"audio_features", "text_features"} & set(storage.names_in(folder))
+            taken = {BY_CONTENT, BY_NAME, TEXTS} & set(storage.names_in(folder))
             require(not taken, f"{folder} holds features with no {MANIFEST}. Choose another folder.")
-            storage.write_bytes(
-                f"{folder}/{MANIFEST}", json.dumps({"format": FORMAT, **asdict(encoder)}, indent=2).encode()
-            )
+        if not (stored and stored.model_digest):
+            manifest = json.dumps({"format": FORMAT, **asdict(encoder)}, indent=2)
+            storage.write_bytes(f"{folder}/{MANIFEST}", manifest.encode())
         return cls(folder, encoder)
 
     @classmethod
     def open(cls, folder: str) -> "FeatureFolder":
-        stored = json.loads(storage.read_bytes(storage.join(folder, MANIFEST)))
-        require(stored.pop("format") <= FORMAT, f"A newer Earwitness wrote {folder}. Upgrade this one.")
-        return cls(storage.absolute(folder), Encoder(**stored))
+        return cls(storage.absolute(folder), read_encoder(storage.join(folder, MANIFEST)))
+
+    def holding(self, splits: Sequence[CheckedSplit]) -> "FeatureFolder":
+        """The same folder, in which names stand for these recordings. It remembers them for jobs with no audio."""
+        Catalogue(self.folder).add(splits)
+        return replace(self, audio={name: digest for split in splits for name, digest in split.digests.items()})
 
     def track(self, query: Query) -> Track:
-        stored = _arrays(self._audio(query.recording), "features", "seconds")
-        return Track(_checked(stored[0], query.recording), self.encoder.row_seconds, float(stored[1]))
+        known = self.audio.get(query.recording)
+        first, *others = map(self._track, [self._audio(known)] if known else self._candidates(query))
+        require(
+            all(_alike(first.rows, other.rows) for other in others),
+            f"{self.folder} holds several recordings named {query.recording}. Give --audio, to say which one.",
+        )
+        return first
 
     def text(self, query: Query, text: str) -> np.ndarray:
         return _checked(_arrays(self._text(text), "last_hidden_state")[0], repr(text))
 
     def recordings(self) -> list[str]:
-        names = storage.names_in(f"{self.folder}/audio_features")
-        return [unquote(name.removesuffix(".npz")) for name in names if name.endswith(".npz")]
+        files = storage.names_in(f"{self.folder}/{BY_NAME}")
+        named = (unquote(file.removesuffix(".npz")) for file in files if file.endswith(".npz"))
+        return sorted({*self._catalogue.names, *named})
 
-    def has_audio(self, recording: str, stamp: str) -> bool:
-        return storage.exists(path := self._audio(recording)) and str(_arrays(path, "stamp")[0]) == stamp
+    def has_audio(self, digest: str) -> bool:
+        return storage.exists(self._audio(digest))
 
     def has_text(self, text: str) -> bool:
         return storage.exists(self._text(text))
 
-    def put_audio(self, recording: str, stamp: str, rows: np.ndarray, seconds: float) -> None:
-        _save(self._audio(recording), features=rows, seconds=seconds, stamp=stamp)
+    def put_audio(self, digest: str, rows: np.ndarray, seconds: float) -> None:
+        _save(self._audio(digest), features=rows, seconds=seconds)
 
     def put_text(self, text: str, states: np.ndarray) -> None:
         _save(self._text(text), last_hidden_state=states)
 
-    def _audio(self, recording: str) -> str:
-        return f"{self.folder}/audio_features/{_file_name(recording)}.npz"
+    def old_stamp(self, name: str) -> str | None:
+        """The size and the time of the file that format 1 encoded under this name."""
+        return str(_arrays(self._named(name), "stamp")[0]) if storage.exists(self._named(name)) else None
+
+    def adopt(self, name: str, audio: Audio) -> bool:
+        """Take over the features that format 1 kept under this name, if they are surely of this audio."""
+        stamp = self.old_stamp(name)
+        if not (stamp and format_1.is_unchanged(audio.recording, stamp, self._named(name))):
+            return False
+        track = self._track(self._named(name))
+        if whole := abs(track.duration - audio.checked.seconds) < 0.1:  # It misjudged the length of some MP3 files.
+            self.put_audio(audio.checked.digest, track.rows, track.duration)
+        return whole
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self.folder)
+
+    def _candidates(self, query: Query) -> list[str]:
+        files = [self._audio(digest) for digest in sorted(self._catalogue.candidates(query))]
+        files += filter(storage.exists, [self._named(query.recording)])
+        require(files, f"{self.folder} has no {query.recording}. Add it with moments_features, or fix the id.")
+        return files
+
+    def _track(self, file: str) -> Track:
+        rows, seconds = _arrays(file, "features", "seconds")
+        return Track(_checked(rows, file), self.encoder.row_seconds, float(seconds))
+
+    def _audio(self, digest: str) -> str:
+        return f"{self.folder}/{BY_CONTENT}/{_file_name(digest)}.npz"
+
+    def _named(self, recording: str) -> str:
+        return f"{self.folder}/{BY_NAME}/{_file_name(recording)}.npz"
 
     def _text(self, text: str) -> str:
-        return f"{self.folder}/text_features/{hashlib.sha256(text.encode()).hexdigest()[:32]}.npz"
+        return f"{self.folder}/{TEXTS}/{digests.of_bytes(text.encode())}.npz"
 
 
 class TypedQueries:
@@ -129,6 +178,11 @@ class ReleasedFeatures:
         require(self.row_seconds or query.duration, "there is no duration to spread the rows over. Add one.")
         step = self.row_seconds or (query.duration or 0) / count
         duration = min(query.duration or math.inf, count * step)
+        require(
+            duration + step + ROUNDING_SECONDS >= 0.75 * count * step,
+            f"the features of {query.recording} last {count * step:g} s, and its duration is {duration:g} s. "
+            "Give the whole recording's length as the duration, and check --file_row_seconds.",
+        )
         # Clotho-Moment has a row past the end. It goes, so that no time is stretched.
         return Track(
             np.hstack([rows[: min(count, math.ceil(duration / step - 1e-6))] for rows in streams]), step, duration
@@ -136,6 +190,7 @@ class ReleasedFeatures:
 
     def text(self, query: Query, text: str) -> np.ndarray:
         require(text == query.text, "released text features cover one caption only. Give --audio to draw others.")
+        require(query.id_from != "rows", "released text features are found by qid, and this row has none. Add it.")
         folder, name = f"{self.streams[0]}_text", _file_name(str(query.id))
         path = next(filter(storage.exists, [f"{folder}/{name}.npz"]), f"{folder}/qid{name}.npz")
         return _checked(_arrays(path, "last_hidden_state")[0], path)
@@ -150,11 +205,28 @@ def open_features(locations: Sequence[str], row_seconds: float | None) -> Featur
     return ReleasedFeatures(tuple(map(storage.absolute, locations)), row_seconds)
 
 
+def read_encoder(location: str) -> Encoder:
+    """From a feature folder's manifest, or from a trained model's config."""
+    content = storage.read_bytes(location)
+    try:
+        stored = json.loads(content)
+        require(stored.pop("format") <= FORMAT, f"A newer Earwitness wrote {location}. Upgrade this one.")
+        return Encoder(**stored.get("encoder", stored))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{location} names no encoder. Give a folder that a retrieval job wrote.") from error
+
+
 def require_encoder(wanted: Encoder, found: Encoder, place: str) -> None:
-    require(
-        wanted.identity == found.identity,
-        f"{place} holds features of {found.identity}, not of {wanted.identity}. Give a folder for that one.",
-    )
+    other = f"{found}, not of {wanted}" if str(found) != str(wanted) else f"{found} with other weights"
+    require(not wanted.differences(found), f"{place} holds features of {other}. Give a folder for this encoder.")
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """One recording that was encoded twice differs only by rounding."""
+    if first.shape != second.shape:
+        return False
+    error, size = (np.linalg.norm(rows, axis=1) for rows in (first.astype(np.float32) - second, np.float32(second)))
+    return bool((error <= 0.01 * size).all())
 
 
 def _read_stream(stream: str, recording: str) -> np.ndarray:

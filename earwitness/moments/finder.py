@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import torch
 
+from earwitness import digests, storage
 from earwitness.errors import require
 from earwitness.moments.batches import Asked
 from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
 from earwitness.moments.predictions import Prediction
 from earwitness.moments.recordings import Recording
 from earwitness.moments.refinement import refine
-from earwitness.moments.retriever import Retriever
+from earwitness.moments.retriever import CONFIG, WEIGHTS, Retriever, read_blueprint
 from earwitness.moments.search import NO_WINDOWS, Search, search
 
 
@@ -27,8 +28,8 @@ class Finder:
     def __init__(self, model: str | PathLike[str], device: str | None = None) -> None:
         """`model` is the model/ folder of uvcom_train or sfabd_train. It names its own encoders."""
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        self.blueprint = read_blueprint(str(model))
         self.retriever = Retriever.load(str(model), self.device)
-        self.blueprint = self.retriever.blueprint
 
     def find(self, audio: str | PathLike[str], query: str) -> list[Moment]:
         """Up to ten windows in seconds, the best first."""
@@ -60,3 +61,7 @@ class Finder:
     @cached_property
     def _text(self) -> TextEncoder:
         return self.blueprint.encoder.text(self.device)
+
+
+def digest_of_model(folder: str) -> str:
+    return digests.of_values(digests.of_files([storage.join(folder, name) for name in (CONFIG, WEIGHTS)]))

@@ -1,20 +1,24 @@
 """The synthesis stage: from files of clips and backgrounds to files of recordings."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from earwitness.audio import encode, excerpt, measure
+from earwitness import digests
+from earwitness.audio import encode, excerpt
 from earwitness.errors import UserError, report_or_skip, require
+from earwitness.moments import format_1
 from earwitness.moments.annotations import Query, write_annotations
-from earwitness.moments.recordings import AudioIndex, Recording
+from earwitness.moments.check import Audio, check_names, check_recordings
+from earwitness.moments.recordings import AudioIndex
 from earwitness.moments.synthesis import Mixing, mix, trim
+from earwitness.problems import load_together
 from earwitness.runs import Record, Run
 
 AUDIO, ANNOTATIONS = "audio", "annotations.jsonl"
@@ -24,13 +28,20 @@ ATTEMPTS = 1000
 @dataclass(frozen=True)
 class Ingredients:
     captions: dict[str, tuple[str, ...]]
-    clips: dict[str, Recording]
-    backgrounds: dict[Recording, float]
-    """With their lengths in seconds."""
+    clips: dict[str, Audio]
+    backgrounds: list[Audio]
 
     @property
-    def fingerprint(self) -> str:
-        return hashlib.sha256(repr([self.captions, list(self.backgrounds.values())]).encode()).hexdigest()[:16]
+    def hashes(self) -> dict[str, str]:
+        """Each is drawn by its position, so their order counts."""
+        return {
+            "captions": digests.of_values(list(self.captions.values())),
+            "clips": digests.of_values([audio.checked.digest for audio in self.clips.values()]),
+            "backgrounds": digests.of_values([audio.checked.digest for audio in self.backgrounds]),
+        }
+
+    def format_1(self) -> dict[str, str]:
+        return {"clips": format_1.clips_hash(self.captions, [audio.checked.seconds for audio in self.backgrounds])}
 
     @classmethod
     def gather(
@@ -41,27 +52,28 @@ class Ingredients:
         backgrounds: Sequence[str],
         skip_bad: bool,
     ) -> "Ingredients":
-        index, found, problems = AudioIndex(clips), {}, []
-        for name in captions:
-            try:
-                measure(index.find(name).source())
-                found[name] = index.find(name)
-            except UserError as error:
-                problems.append(str(error))
-        report_or_skip(table, problems, found, skip_bad)
-        lengths = {
-            recording: np.divide(*measure(recording.source())).item()
-            for recording in AudioIndex(backgrounds).recordings
-        }
-        return cls({name: captions[name] for name in found}, found, lengths)
+        named, unnamed = check_names(captions, AudioIndex(clips)), check_recordings(AudioIndex(backgrounds).recordings)
+        found, usable = load_together(
+            [
+                partial(_sound, table, {name: named[name] for name in captions}, skip_bad),
+                partial(_sound, "--backgrounds", dict(enumerate(unnamed)), skip_bad),
+            ]
+        )
+        return cls({name: captions[name] for name in found}, found, list(usable.values()))
+
+
+def _sound(source: str, results: Mapping[Any, Audio | UserError], skip_bad: bool) -> dict[Any, Audio]:
+    problems = [str(result) for result in results.values() if isinstance(result, UserError)]
+    return report_or_skip(source, problems, {key: x for key, x in results.items() if isinstance(x, Audio)}, skip_bad)
 
 
 def write_mixtures(run: Run, ingredients: Ingredients, settings: Mixing, count: int, seed: int) -> Record:
-    backgrounds, lengths = list(ingredients.backgrounds), np.array(list(ingredients.backgrounds.values()))
+    backgrounds = [audio.recording for audio in ingredients.backgrounds]
+    lengths = np.array([audio.checked.seconds for audio in ingredients.backgrounds])
 
     @lru_cache(256)
     def load(name: str) -> np.ndarray:
-        clip = excerpt(ingredients.clips[name].source(), settings.rate)
+        clip = excerpt(ingredients.clips[name].recording.stored, settings.rate)
         require(clip.any(), f"The clip {name} is silent. Remove it from the captions.")
         return trim(clip, settings.rate)
 
@@ -69,12 +81,13 @@ def write_mixtures(run: Run, ingredients: Ingredients, settings: Mixing, count: 
         name, rng = f"mix{seed}_{number:06}", np.random.default_rng([seed, number])
         chosen = rng.choice(len(backgrounds), p=lengths / lengths.sum())
         start = rng.uniform(0, max(0, lengths[chosen] - settings.seconds))
-        background = excerpt(backgrounds[chosen].source(), settings.rate, start, settings.seconds)
+        background = excerpt(backgrounds[chosen].stored, settings.rate, start, settings.seconds)
         for _ in range(ATTEMPTS):  # A recording with no clip would have no annotation.
             waveform, queries = mix(name, background, ingredients.captions, load, settings, rng)
             if queries:
-                if not run.has(f"{AUDIO}/{name}.flac"):
-                    run.write(f"{AUDIO}/{name}.flac", encode(waveform, settings.rate, "FLAC"))
+                file, content = f"{AUDIO}/{name}.flac", encode(waveform, settings.rate, "FLAC")
+                if not (run.has(file) and run.read(file) == content):  # Format 1 could not tell its clips from others.
+                    run.write(file, content)
                 return queries
         raise UserError("No clip fits in a recording. Raise --mixing.seconds, or lower --mixing.mean_gap.")
 

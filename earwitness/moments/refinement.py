@@ -29,6 +29,10 @@ class Refinement:
         require(min(self.reach, self.alpha, self.beta) >= 0, "refinement.reach, alpha and beta must be 0 or more.")
         require(self.reach <= 30, "refinement.reach must be at most 30 s.")
 
+    def unused(self) -> dict[str, str]:
+        names = () if self.reach else ("refinement.alpha", "refinement.beta", "refinement.outside")
+        return dict.fromkeys(names, "with --refinement.reach 0")
+
 
 def refine(predictions: Mapping[str, Prediction], settings: Refinement) -> dict[str, Prediction]:
     refined = dict(predictions)

@@ -44,6 +44,9 @@ class UvcomSettings:
         require(self.width % (2 * self.heads) == self.width % 4 == 0, "uvcom.width must divide by 4 and by 2 x heads.")
         require(0 <= self.dropout < 1 and 0 <= self.input_dropout < 1, "UVCOM's dropouts must be from 0 to below 1.")
 
+    def unused(self) -> dict[str, str]:
+        return {}
+
 
 @dataclass(frozen=True)
 class SfabdSettings:
@@ -94,6 +97,17 @@ class SfabdSettings:
         require(self.clips <= 1024, "sfabd.clips must be at most 1024. Lower --span_seconds for finer windows.")
         require(0 <= self.augment <= 1 and 0 <= self.halve <= 1, "sfabd.augment and sfabd.halve must be from 0 to 1.")
 
+    def unused(self) -> dict[str, str]:
+        contrastive = self.inter_weight or self.intra_weight
+        cases = [
+            ("text_learning_rate", self.text_from_epoch is None, "with a frozen text model"),
+            ("halve", not self.augment, "with --sfabd.augment 0"),
+            ("intra_margin", not self.intra_weight, "with --sfabd.intra_weight 0"),
+            ("contrastive_until_epoch", not contrastive, "with both contrastive weights at 0"),
+            ("sbd_slope", not contrastive, "with both contrastive weights at 0"),
+        ]
+        return {f"sfabd.{name}": reason for name, unused, reason in cases if unused}
+
 
 @dataclass(frozen=True)
 class EvidenceSettings:
@@ -108,3 +122,7 @@ class EvidenceSettings:
 
     def __post_init__(self) -> None:
         require(self.width >= 0 and 0 <= self.model_share <= 1, "evidence.width must be 0 or more, model_share 0 to 1.")
+
+    def unused(self) -> dict[str, str]:
+        names = () if self.width else ("evidence.learning_rate", "evidence.model_share")
+        return dict.fromkeys(names, "with --evidence.width 0")

@@ -6,13 +6,13 @@ import numpy as np
 
 from earwitness.audio import SAMPLE_RATE, excerpt
 from earwitness.moments.annotations import Query
+from earwitness.moments.check import Audio
 from earwitness.moments.predictions import Prediction
-from earwitness.moments.recordings import AudioIndex
 from earwitness.moments.scoring import iou
 from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, curves, player
 from earwitness.runs import Record
 
-TIMELINES, DRAWN_WINDOWS = 8, 3
+TIMELINES, DRAWN_WINDOWS, NAMED_LEAKS = 8, 3, 5
 _HEADLINES = ("R1@0.5", "R1@0.7", "mAP")
 
 
@@ -29,11 +29,16 @@ def describe_figures(summary: Record) -> str:
     lines += [
         f"  {label:<22}" + "".join(f"{summary[key][name]:9.1f}" for name in _HEADLINES) for key, label in rows.items()
     ]
-    return "\n".join([*lines, "The best epoch was chosen on these queries, which flatters it."])
+    lines.append("The best epoch was chosen on these queries, which flatters it.")
+    if leaked := summary.get("leaked"):
+        names = ", ".join(leaked[:NAMED_LEAKS]) + ", ..." * (len(leaked) > NAMED_LEAKS)
+        count = "1 dev recording is" if len(leaked) == 1 else f"{len(leaked)} dev recordings are"
+        lines.append(f"Leak: {count} also in the training set ({names}), so these figures are too high.")
+    return "\n".join(lines)
 
 
 def moment_sections(
-    queries: Sequence[Query], predictions: Mapping[str, Prediction], audio: AudioIndex | None
+    queries: Sequence[Query], predictions: Mapping[str, Prediction], audio: Mapping[str, Audio]
 ) -> Record:
     """Timelines spread evenly from the worst top window to the best."""
 
@@ -46,7 +51,7 @@ def moment_sections(
     return {"timelines": [_timeline(query, predictions[str(query.id)], fit(query), audio) for query in shown]}
 
 
-def _timeline(query: Query, found: Prediction, fit: float, audio: AudioIndex | None) -> Record:
+def _timeline(query: Query, found: Prediction, fit: float, audio: Mapping[str, Audio]) -> Record:
     chart, low, high = Chart(), found.saliency.min(), found.saliency.max()
     with chart.drawing(10, 2.1) as axes:
         heights = (found.saliency - low) / max(high - low, 1e-9)
@@ -68,6 +73,6 @@ def _timeline(query: Query, found: Prediction, fit: float, audio: AudioIndex | N
     if audio:
         top = found.windows[0, 0] if len(found.windows) else 0
         start = int(np.clip(top - PLAYED_SECONDS / 4, 0, max(0, found.duration - PLAYED_SECONDS)))
-        source = audio.find(query.recording).source()
+        source = audio[query.recording].recording.stored
         timeline |= {"start": start, "audio": player(excerpt(source, SAMPLE_RATE, start, PLAYED_SECONDS))}
     return timeline

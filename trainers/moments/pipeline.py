@@ -1,5 +1,6 @@
 """The stages of a retrieval training job: annotations, features, the loop, and the ending."""
 
+from dataclasses import replace
 from functools import partial
 
 from actors.cluster import connect
@@ -8,8 +9,7 @@ from actors.train_workers import FOLDER, run_on_workers
 from earwitness import checkpoints, storage
 from earwitness.errors import require
 from earwitness.metrics import EVENTS, METRICS
-from earwitness.moments.predictions import PREDICTIONS, RAW, prediction_lines, read_unrefined
-from earwitness.moments.recordings import AudioIndex
+from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, read_unrefined
 from earwitness.moments.refinement import refine
 from earwitness.moments.scoring import figures
 from earwitness.report import write_report
@@ -25,15 +25,15 @@ OUTPUTS = (BEST, LATEST, RAW, PREDICTIONS, METRICS, EVENTS, FOLDER, checkpoints.
 def train_retrieval(job: str, settings: RetrievalSettings, until: int | None = None) -> Record:
     """Run the job, and give its summary. With `until`, pause after that epoch, and give only the best figures."""
     inputs = RetrievalInputs.load(settings)
-    with Run.open(job, settings, inputs.hashes, OUTPUTS) as run:
+    with Run.open(job, settings, inputs.hashes, OUTPUTS, inputs.format_1) as run:
         if run.summary:
             return run.summary
         with connect():
             task = inputs.prepare(settings)
             run_on_workers(partial(_work, task, until), settings.workers, settings.compute, run)
         if until and until < settings.epochs:
-            return {"best": figures(task.dev, refine(read_unrefined(run.path(RAW), task.dev), settings.refinement))}
-        return _conclude(run, task)
+            return {"best": figures(task.dev, refine(_unrefined(run, task), settings.refinement))}
+        return _conclude(run, task, inputs)
 
 
 def describe_training(summary: Record) -> str:
@@ -46,17 +46,22 @@ def _work(task: Task, until: int | None, device: str) -> None:
     train_retriever(task, device, Monitor(out), until)
 
 
-def _conclude(run: Run, task: Task) -> Record:
+def _unrefined(run: Run, task: Task) -> dict[str, Prediction]:
+    """A run refuses annotations in another order, so here even made-up ids are sure."""
+    return read_unrefined(run.path(RAW), [replace(query, id_from="file") for query in task.dev])
+
+
+def _conclude(run: Run, task: Task, inputs: RetrievalInputs) -> Record:
     records, settings = run.read_records(METRICS), task.settings
     summary: Record = {"model": run.path(BEST)}
     sections = training_curves(records)
     if task.dev:
-        raw = read_unrefined(run.path(RAW), task.dev)
+        raw = _unrefined(run, task)
         refined = refine(raw, task.blueprint.refinement)
         run.write(PREDICTIONS, prediction_lines(task.dev, refined))
         latest = {name.removeprefix("dev/"): value for name, value in records[-1].items() if name.startswith("dev/")}
-        summary |= {"best_epoch": int(best_notes(run)["epoch"]), "queries": len(task.dev)}
+        summary |= {"best_epoch": int(best_notes(run)["epoch"]), "queries": len(task.dev), "leaked": inputs.leaked}
         summary |= {"best": figures(task.dev, refined), "unrefined": figures(task.dev, raw), "latest": latest}
-        sections |= moment_sections(task.dev, refined, AudioIndex(settings.audio) if settings.audio else None)
+        sections |= moment_sections(task.dev, refined, inputs.splits[-1].audio)
     write_report(run, f"Training on {settings.train}", verdict=describe_figures(summary), **sections)
     return run.finish(summary)

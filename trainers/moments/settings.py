@@ -1,10 +1,13 @@
 """The settings of the retrieval jobs. This imports nothing heavy, so that --help is quick."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from actors.compute import Devices
-from earwitness.errors import require
-from earwitness.moments.encoders import EncoderName, Encoding
+from earwitness import storage
+from earwitness.errors import UserError, require
+from earwitness.moments.encoders import Encoder, EncoderName, Encoding
+from earwitness.moments.features import open_features, read_encoder
 from earwitness.moments.refinement import Refinement
 from earwitness.moments.scoring import FIGURES
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
@@ -29,6 +32,9 @@ class EncodingSettings:
 
     def __post_init__(self) -> None:
         require(self.workers >= 1, "--workers must be 1 or more.")
+
+    def unused(self) -> dict[str, str]:
+        return {"encoding.text_model": "with CLAP, which has its own"} if self.encoder == "clap" else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +69,7 @@ class RetrievalSettings(EncodingSettings):
     best_by: tuple[str, ...] = ("mAP",)
     """Dev figures whose sum chooses the best epoch, such as mAP, R1@0.7 or R@(5,5),IoU=0.5."""
     evidence: EvidenceSettings = field(default_factory=EvidenceSettings)
-    refinement: Refinement = field(default_factory=Refinement, metadata=FREE)
+    refinement: Refinement = field(default_factory=Refinement)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,6 +85,44 @@ class RetrievalSettings(EncodingSettings):
     @property
     def backbone(self) -> UvcomSettings | SfabdSettings:
         raise NotImplementedError
+
+    def unused(self) -> dict[str, str]:
+        fixed = self._fixed_encoder()
+        unused = self._overruled_by(fixed) if fixed else super().unused()
+        released = bool(fixed and fixed.name == "files")
+        if self.audio or not self.features or (fixed and not released):
+            unused["file_row_seconds"] = "without released features"
+        elif released and self.file_row_seconds is None and self.span_seconds:
+            unused["span_seconds"] = "with --file_row_seconds null, since rows then have no fixed length"
+        if released and self.draw_captions and isinstance(self.backbone, UvcomSettings):
+            unused["captions"] = "with released features, which cover one caption of each query"
+        if self.init:
+            unused["standardise"] = "with --init, whose model keeps its statistics"
+        if self.train and not self.dev:
+            unused["best_by"] = "without --dev"
+        if self.milestones is not None:
+            unused["optimizer.warmup_share"] = "with --milestones"
+        return unused | self.evidence.unused() | self.refinement.unused() | self.backbone.unused()
+
+    def _fixed_encoder(self) -> Encoder | None:
+        """That of --init, or of --features with no audio. What is wrong with either shows when the job reads it."""
+        with suppress(UserError):
+            if self.features and not self.audio:
+                return open_features(self.features, self.file_row_seconds).encoder
+            if self.init:
+                return read_encoder(storage.join(self.init, "config.json"))
+        return None
+
+    def _overruled_by(self, fixed: Encoder) -> dict[str, str]:
+        """A setting that agrees with the encoder has its effect."""
+        models = self.encoding.model or fixed.model, self.encoding.text_model or fixed.text_model
+        asked = Encoder(self.encoder, *models, self.encoding.row_seconds).as_it_is_now()
+        names = [
+            name
+            for name in asked.differences(fixed)
+            if name == "encoder" or getattr(self.encoding, name.removeprefix("encoding."))
+        ]
+        return dict.fromkeys(names, f"with --{'init' if self.audio else 'features'}, whose encoder is {fixed}")
 
 
 @dataclass(frozen=True, kw_only=True)

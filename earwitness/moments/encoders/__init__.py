@@ -1,9 +1,11 @@
 """Encoders: a row of features for each stretch of a recording, and token states for a text."""
 
+import os
 import pkgutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from earwitness import digests
 from earwitness.errors import UserError, require
 from earwitness.settings import PATH
 
@@ -46,19 +48,49 @@ class Encoder:
     model: str
     text_model: str | None
     row_seconds: float
+    model_digest: str | None = None
+    """Format 1 has no digests, and nor have released features."""
+    text_model_digest: str | None = None
 
     @classmethod
     def choose(cls, name: EncoderName, settings: Encoding) -> "Encoder":
         model, text_model = settings.model or _DEFAULTS[name][0], settings.text_model or _DEFAULTS[name][1]
         if model is None:
             raise UserError("Give --encoding.model: M2D-CLAP's checkpoint, which its licence does not let us fetch.")
-        return cls(name, model, text_model, settings.row_seconds)
+        return cls(name, model, text_model, settings.row_seconds).as_it_is_now()
 
-    @property
-    def identity(self) -> str:
-        """A model's folder may have moved, so only the last two parts of a path count."""
-        models = ("/".join(name.split("/")[-2:]) for name in (self.model, self.text_model) if name)
+    def as_it_is_now(self) -> "Encoder":
+        text_digest = self.text_model and model_digest(self.text_model)
+        return replace(self, model_digest=model_digest(self.model), text_model_digest=text_digest)
+
+    def moved_to(self, settings: Encoding) -> "Encoder":
+        """With the settings' path for each model that is the same as its own."""
+        model, text_model = settings.model or self.model, settings.text_model or self.text_model
+        other = replace(self, model=model, text_model=text_model).as_it_is_now().differences(self)
+        return replace(
+            self,
+            model=self.model if "encoding.model" in other else model,
+            text_model=self.text_model if "encoding.text_model" in other else text_model,
+        )
+
+    def __str__(self) -> str:
+        models = (_short(name) for name in (self.model, self.text_model) if name)
         return f"{self.name} ({', '.join(models)}; {self.row_seconds:g} s a row)"
+
+    def differences(self, other: "Encoder") -> list[str]:
+        """The settings in which they differ. A model that has moved is the same one."""
+
+        def same(field: str) -> bool:
+            names, known = ([getattr(each, key) for each in (self, other)] for key in (field, f"{field}_digest"))
+            return len(set(known if all(known) else (name and _short(name) for name in names))) == 1
+
+        agreement = {
+            "encoder": self.name == other.name,
+            "encoding.model": same("model"),
+            "encoding.text_model": same("text_model"),
+            "encoding.row_seconds": self.row_seconds == other.row_seconds,
+        }
+        return [name for name, agrees in agreement.items() if not agrees]
 
     def audio(self, device: str) -> "AudioEncoder":
         return self._load(0, device)
@@ -67,6 +99,9 @@ class Encoder:
         return self._load(1, device)
 
     def _load(self, side: int, device: str) -> Any:
+        require_unchanged(self.model, self.model_digest)
+        if side and self.text_model:
+            require_unchanged(self.text_model, self.text_model_digest)
         try:
             return pkgutil.resolve_name(f"{__name__}.{_CLASSES[self.name][side]}")(self, device)
         except (OSError, ValueError) as error:
@@ -74,3 +109,25 @@ class Encoder:
                 f"The {self.name} encoder cannot load: {' '.join(str(error).split())[:300]}\n"
                 "Check --encoding.model and --encoding.text_model, or choose another --encoder."
             ) from error
+
+
+def model_digest(name: str) -> str:
+    """Of a checkpoint, or of the files in a model's folder. A hub id stands for itself."""
+    if not os.path.isdir(name):
+        return digests.of_file(name) if os.path.isfile(name) else name
+    files = [entry for entry in os.scandir(name) if entry.is_file() and not entry.name.startswith((".", "README"))]
+    found = digests.of_files([entry.path for entry in files])
+    return digests.of_values({entry.name: digest for entry, digest in zip(files, found, strict=True)})
+
+
+def require_unchanged(name: str, digest: str | None) -> None:
+    """A model that is missing gets its loader's message."""
+    require(
+        not (digest and os.path.exists(name)) or model_digest(name) == digest,
+        f"{name} has changed since features or a model were made with it. Restore it, or make those again.",
+    )
+
+
+def _short(name: str) -> str:
+    """All that format 1 compared of a model's path, since the folder may have moved."""
+    return "/".join(name.split("/")[-2:])

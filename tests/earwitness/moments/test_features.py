@@ -20,7 +20,7 @@ from earwitness.moments.recordings import AudioIndex
 from earwitness.moments.synthesis import Mixing, mix, trim
 from tests.analyzer_models import write_clap
 from tests.helpers import write_noise
-from tests.moments import write_text_model
+from tests.moments import name_features, write_text_model
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 48000 * 5).astype(np.float32)
 
@@ -170,9 +170,9 @@ def test_a_folder_keeps_one_encoder_ids_stay_inside_and_windows_are_clipped(tmp_
     folder = FeatureFolder.create(str(tmp_path / "f"), Encoder("clap", "a/b", None, 1.0))
     with pytest.raises(UserError, match="holds features of"):
         FeatureFolder.create(folder.folder, Encoder("clap", "a/b", None, 0.5))
-    folder.put_audio("../../up", "stamp", np.ones((30, 2), np.float16), 30)
-    assert (os.listdir(tmp_path), folder.recordings()) == (["f"], ["../../up"])
     queries = [Query(1, "x", "../../up", 30, ((8, 12), (29, 4800))), Query(2, "y", "../../up", 30, ((31, 32),))]
+    name_features(folder, queries).put_audio("../../up", np.ones((30, 2), np.float16), 30)
+    assert (os.listdir(tmp_path), folder.recordings()) == (["f"], ["../../up"])
     items = training_items(survey("a.jsonl", queries, folder, reads_text=False), 20, 1)
     assert [(item.start, item.queries[0][1].tolist()) for item in items] == [(0, [[8, 12]]), (10, [[0, 2], [19, 20]])]
 
@@ -185,7 +185,7 @@ def test_recordings_are_found_in_folders_and_in_shards(tmp_path):
         shard.add(tmp_path / "deep/-a.b.wav", "Venice_1_0_61_0.wav")
     index = AudioIndex([str(tmp_path)])
     np.testing.assert_equal(*(list(index.find(name).blocks(8000)) for name in ("-a.b", "Venice_1.0_61.0")))
-    assert [index.find(name) for name in index.names] == index.recordings
+    assert index.names == ["deep/-a.b.wav", "deep/twice.wav", "train-000.tar/Venice_1_0_61_0.wav", "twice.flac"]
     with pytest.raises(UserError, match="could be"):
         AudioIndex([f"{tmp_path}/deep", f"{tmp_path}/twice.flac"]).find("twice")
     with pytest.raises(UserError, match="no audio named"):
