@@ -22,7 +22,7 @@ class ScoreSettings:
     replies: str | None = field(default=None, metadata=INPUT)
     """A table with the columns `id` and `reply` (whatever a model wrote), to score in place of --answers."""
     answer_format: AnswerFormat = "auto"
-    """How question files give their answers: a choice's text, its letter, or its index from 0 or from 1."""
+    """How question files give their answers: as a choice's text, its letter, or its index from 0 or from 1."""
 
     def __post_init__(self) -> None:
         require(bool(self.answers) != bool(self.replies), "Give either --answers or --replies.")
