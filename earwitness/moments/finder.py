@@ -10,12 +10,14 @@ import torch
 from earwitness import digests, storage
 from earwitness.errors import require
 from earwitness.moments.batches import Asked
+from earwitness.moments.encoders import require_unchanged
 from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
 from earwitness.moments.predictions import Prediction
 from earwitness.moments.recordings import Recording
 from earwitness.moments.refinement import refine
 from earwitness.moments.retriever import CONFIG, WEIGHTS, Retriever, read_blueprint
 from earwitness.moments.search import NO_WINDOWS, Search, search
+from earwitness.moments.settings import SfabdSettings
 
 
 class Moment(NamedTuple):
@@ -29,6 +31,8 @@ class Finder:
         """`model` is the model/ folder of uvcom_train or sfabd_train. It names its own encoders."""
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self.blueprint = read_blueprint(str(model))
+        if isinstance(self.blueprint.backbone, SfabdSettings):
+            require_unchanged(self.blueprint.backbone.text_model, self.blueprint.text_digest)
         self.retriever = Retriever.load(str(model), self.device)
 
     def find(self, audio: str | PathLike[str], query: str) -> list[Moment]:

@@ -176,8 +176,9 @@ def test_model_folders_are_known_by_their_content(tmp_path):
         run(sfabd_train, f"{flags} --sfabd.text_model first")
     with pytest.raises(UserError, match="with other weights"):
         FeatureFolder.create("shared", Encoder.choose("whisper", Encoding(text_model="first")))
-    with pytest.raises(UserError, match="first has changed"):
-        encoder.text("cpu")
+    for load in (lambda: encoder.text("cpu"), lambda: Finder("saved")):
+        with pytest.raises(UserError, match="first has changed"):
+            load()
 
 
 @pytest.mark.parametrize("source", ["--audio audio --encoder whisper", "--features run/features"])

@@ -127,7 +127,7 @@ def _task(settings: RetrievalSettings, features: Features, train: Survey, dev: S
         span_rows = max(4, min(longest, math.ceil(settings.span_seconds / features.encoder.row_seconds)))
     sizes = len(train.mean), train.text_width, span_rows
     parts = settings.backbone, settings.evidence, settings.refinement, features.encoder
-    blueprint = Blueprint(*parts, *sizes)
+    blueprint = Blueprint(*parts, *sizes, _text_digest(settings))
     items = training_items(train, span_rows, 1 if _reads_text(settings) else SFABD_QUERIES)
     loader = Loader(features, train.queries, _reads_text(settings), settings.draw_captions)
     return Task(settings, blueprint, features, items, loader, dev.queries if dev else [], train.mean, train.spread)
