@@ -9,11 +9,14 @@ QUIET = {
     "VLLM_NO_USAGE_STATS": "1",
     "PYANNOTE_METRICS_ENABLED": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",  # For a model with only .bin weights, transformers calls another service.
 }
 """Telemetry that is on by default. Every driver and every worker imports this package before it uses them."""
 
 os.environ.update(QUIET)
 gc.set_threshold(100_000)  # At the usual 700, collecting takes a fifth of the time that importing torch and PEFT does.
+# OpenMP's idle threads spin. Beside other work, they then take the time of the very thread that they wait for.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Under `uv run`, Ray would replay `uv run` in every worker. It reads this when it is imported.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 # Train's watcher for preemptions logs an error of its own at every start, and we resume from checkpoints anyway.

@@ -73,7 +73,8 @@ def private_environment() -> Iterator[None]:
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
     # Not on leaving this block: the dashboard may look for the file later than that.
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    with patch.dict(os.environ, LOOPBACK | {"HOME": str(home)}):
+    niceness = os.environ.get("RAY_worker_niceness", "0")  # noqa: SIM112  At Ray's 15, any other program starves them.
+    with patch.dict(os.environ, LOOPBACK | {"HOME": str(home), "RAY_worker_niceness": niceness}):
         yield
 
 

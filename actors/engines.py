@@ -8,18 +8,18 @@ import ray
 from actors.compute import Plan
 from earwitness.adapters import Adapter
 from earwitness.engine import AdapterVersion, Engine
+from earwitness.memory import Workload
 from earwitness.models.family import Model
 
 
-def build_engine(model: Model, plan: Plan, max_tokens: int, lora_rank: int | None) -> Engine:
-    """`max_tokens` bounds a prompt and its completion together; `lora_rank` is None if no adapter will come."""
+def build_engine(model: Model, plan: Plan, workload: Workload) -> Engine:
     if plan.vllm:
         from actors.vllm_engine import VllmEngine
 
-        return VllmEngine(model.open(), plan, max_tokens, lora_rank)
+        return VllmEngine(model.open(), plan, workload)
     from earwitness.models.local_engine import TransformersEngine
 
-    return TransformersEngine(model.open(), plan.device, plan.dtype)
+    return TransformersEngine(model.open(), plan.device, plan.dtype, plan.memory.cached_tokens)
 
 
 def publish(adapter: Adapter | ray.ObjectRef) -> AdapterVersion:

@@ -3,39 +3,45 @@
 import logging
 import os
 import warnings
-from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import asdict
 from typing import Any
 
-import psutil
 import torch
+from torch import Tensor
 
 from actors.collective import Meeting, join_group
 from actors.compute import Plan
 from earwitness.adapters import Adapter, LoraSettings
+from earwitness.audio import Clip
 from earwitness.checkpoints import MOMENTS, Checkpoint
 from earwitness.errors import require
+from earwitness.failures import is_out_of_memory, one_line
+from earwitness.memory import Limits
 from earwitness.models.family import Model
+from earwitness.models.local_engine import SharedEngine
 from earwitness.models.lora import Lora
 from earwitness.optimizer import Optimizer
 from earwitness.qa.examples import Example, Objective
-from earwitness.qa.loss import micro_batches, policy_loss
+from earwitness.qa.gradient import Gradients
+from earwitness.qa.loss import policy_loss
 
 BUCKET_NUMBERS = 5_000_000
 """DeepSpeed's buffers default to 2 GB each, which is far more than an adapter."""
-KEPT_SHARE = 0.25
-"""Of the free memory, for the activations of a micro-batch that is not recomputed."""
 
 
 class Learner:
     def __init__(self, model: Model, start: Adapter | LoraSettings, plan: Plan, seed: int) -> None:
-        self.plan = plan
+        # Micro-batches vary in length, which would strand a GPU's memory in blocks of the wrong sizes.
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+        self.plan, self.dtype, family = plan, getattr(torch, plan.dtype), model.open()
         self.meeting: Meeting | None = None
-        self.network = model.open().load(torch.device(plan.device), getattr(torch, plan.dtype))
+        self.network = family.load(torch.device(plan.device), self.dtype)
         torch.manual_seed(seed)
         self.lora = Lora(self.network, start)
-        self.reference = partial(self.lora.swapped, self.lora.tensors(self.lora.export()))
+        self.gradients = Gradients(self.network, self.lora, family.sizes, plan.memory.limits)
+        self.engine = SharedEngine(family, self.network, self.lora, plan.memory.cached_tokens)
+        self.notices: list[str] = []
 
     def listen(self) -> tuple[str, int]:
         self.meeting = Meeting()
@@ -50,9 +56,6 @@ class Learner:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would compile for minutes.
         join_group(rank, ranks, address, self.plan.device, self.meeting, self.plan.compute.stall_minutes)
         self.rank, self.ranks = rank, ranks
-        self.free = (
-            torch.cuda.mem_get_info()[0] if self.plan.device == "cuda" else psutil.virtual_memory().available / ranks
-        )
         self.adam = torch.optim.AdamW(
             self.lora.parameters.values(), betas=(0.9, optimizer.beta2), weight_decay=optimizer.weight_decay
         )
@@ -66,41 +69,88 @@ class Learner:
                 "allgather_bucket_size": BUCKET_NUMBERS,
             },
         }
-        self.engine: Any = deepspeed.initialize(model=self.network, optimizer=self.adam, config=config)[0]
+        # It gets LoRA alone, or it would send every rank the frozen weights that they all have.
+        trained = torch.nn.ParameterList(self.lora.parameters.values())
+        self.zero: Any = deepspeed.initialize(model=trained, optimizer=self.adam, config=config)[0]
 
-    def update(self, examples: Sequence[Example], objective: Objective, rate: float) -> dict[str, float]:
-        """One step with the other ranks. It gives this rank's sums, and the whole gradient's norm."""
-        sums: Counter[str] = Counter()
-        with self.engine.coalesce_grad_reduction():  # One reduction, however many micro-batches each rank has.
-            for some in micro_batches(examples, self.plan.compute.micro_batch_tokens):
-                self.network.recompute_activations(self._recomputes(some))
-                loss, own = policy_loss(self.network, some, objective, self.reference)
-                self.engine.backward(loss * self.ranks)  # DeepSpeed averages over ranks, and we want the sum.
-                sums.update(own)
-            if not examples:  # ZeRO-2 needs a gradient for every parameter from every rank.
-                self.engine.backward(0 * sum(parameter.sum() for parameter in self.lora.parameters.values()))
+    def accelerate(self, probe: Sequence[Example], adapter: Adapter) -> list[str]:
+        """Check the accelerated paths under `adapter`, take those that pass, and say what was wrong with the rest."""
+        own = self.lora.export()
+        self.lora.load(adapter)
+        # An engine on the same weights has encoded the clips already.
+        problems = self.gradients.accelerate(probe, together=not self.plan.shared_weights)
+        self.lora.load(own)
+        return problems
+
+    def prepare(self, clips: Sequence[Clip]) -> None:
+        if self.gradients.audio:
+            self.gradients.audio.prepare(clips)
+
+    def update(
+        self, examples: Sequence[Example], objective: Objective, rate: float
+    ) -> tuple[dict[str, float], list[str]]:
+        """One step with the other ranks. It gives this rank's sums with the whole gradient's norm, and any notices."""
+        self.notices = []
+        gradient, sums = self._gradient(examples, objective)
+        # DeepSpeed reduces what a backward pass leaves. It averages over ranks, and we want the sum.
+        flat = torch.cat([parameter.flatten() for parameter in self.lora.parameters.values()])
+        self.zero.backward(flat @ gradient.mul_(self.ranks))
         for group in self.adam.param_groups:
             group["lr"] = rate
-        self.engine.step()
+        self.zero.step()
         require(
-            self.engine.was_step_applied(),
+            self.zero.was_step_applied(),
             "The gradient is not finite, so the step was not applied. Check the rewards and lower the learning rate.",
         )
-        return {**sums, "grad_norm": float(self.engine.get_global_grad_norm())}
+        return {**sums, "grad_norm": float(self.zero.get_global_grad_norm())}, self.notices
 
-    def _recomputes(self, examples: Sequence[Example]) -> bool:
-        if (wanted := self.plan.compute.gradient_checkpointing) is not None:
-            return wanted
-        return self.network.activation_bytes(sum(example.tokens for example in examples)) > KEPT_SHARE * self.free
+    def _gradient(self, examples: Sequence[Example], objective: Objective) -> tuple[Tensor, dict[str, float]]:
+        """If any rank runs out of memory, all halve their micro-batches and start again."""
+        while True:
+            found = self._attempt(examples, objective)
+            short = torch.full((), float(found is None), device=self.network.device)
+            torch.distributed.all_reduce(short)
+            gradient, sums = found or (short, {})
+            ranks_short, *values = torch.stack([short, *sums.values()]).tolist()  # The step's one wait for the device.
+            if not ranks_short:
+                if self.gradients.audio:
+                    self.gradients.audio.forget()
+                return gradient, dict(zip(sums, values, strict=True))
+            del found, gradient
+            torch.cuda.empty_cache()
+            require(
+                self.gradients.shrink(),
+                "A learner ran out of memory on a single sequence, with every layer recomputed. "
+                "Free its device, or lower --sampling.max_tokens or --prompt.crop_seconds.",
+            )
+            tokens = self.gradients.limits.micro_batch_tokens
+            self.notices.append(f"A learner ran out of memory. Going on with micro-batches of {tokens:,} tokens.")
+
+    def _attempt(self, examples: Sequence[Example], objective: Objective) -> tuple[Tensor, dict[str, Tensor]] | None:
+        """None if memory ran out. Each new length is compiled when it first comes, which may fail too."""
+        try:
+            return self.gradients(examples, objective)
+        except Exception as error:
+            if is_out_of_memory(error):
+                return None
+            if not self.gradients.layers.compiled:
+                raise
+            self.notices.append(f"The compiled layer failed ({one_line(error)}). Going on without it.")
+            self.gradients.layers.compiled = None
+        return self._attempt(examples, objective)
 
     def gap(self, example: Example, adapter: Adapter) -> float:
-        """The mean distance between the sampler's log-probs and ours, under `adapter`."""
+        """The mean distance between the sampler's log-probs and those of our plain path, under `adapter`."""
         with self.lora.swapped(self.lora.tensors(adapter)):
             _, sums = policy_loss(self.network, [example], Objective(completions=1))
-        return sums["gap"] / sums["tokens"]
+        return (sums["gap"] / sums["tokens"]).item()
 
     def adapter(self) -> Adapter:
         return self.lora.export()
+
+    def engine_adapter(self) -> Adapter:
+        """Engines cast it to the model's type anyway, and bfloat16 is half as much to send."""
+        return self.lora.export(self.dtype)
 
     def checkpoint(self, step: int) -> Checkpoint | None:
         """Every rank must call this, since each holds a share of the moments. Rank 0 gives the result."""
@@ -110,7 +160,8 @@ class Learner:
         for name, parameter in self.lora.parameters.items():
             for moment in MOMENTS:
                 tensors[f"{moment}/{name}"] = safe_get_full_optimizer_state(parameter, moment).cpu().numpy()
-        return Checkpoint(step, tensors) if self.rank == 0 else None
+        limits = [asdict(limits) for limits in (self.plan.memory.limits, self.gradients.limits)]
+        return Checkpoint(step, tensors, {"limits": limits}) if self.rank == 0 else None
 
     def restore(self, checkpoint: Checkpoint) -> None:
         from deepspeed.utils import safe_set_full_fp32_param, safe_set_full_optimizer_state
@@ -123,3 +174,7 @@ class Learner:
                 safe_set_full_optimizer_state(parameter, torch.tensor(checkpoint.tensors[f"{moment}/{name}"]), moment)
         for state in self.adam.state.values():
             state["step"].fill_(checkpoint.step)
+        # Micro-batches decide the rounding, so under the same plan they stay as small as they had to be made.
+        planned, used = checkpoint.notes.get("limits", [None, None])
+        if planned == asdict(self.plan.memory.limits):
+            self.gradients.limits = Limits(**used)

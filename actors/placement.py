@@ -1,17 +1,20 @@
 """Reserving a plan's resources, all or nothing."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.placement_group import PlacementGroup, placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from actors.compute import CPU_SHARE, Devices, Seat
-from earwitness.errors import UserError
+from earwitness.errors import UserError, require
 
 
 def supply() -> tuple[float, float]:
@@ -32,6 +35,37 @@ class Reservation:
     def options(self, seat: Seat) -> dict[str, Any]:
         strategy = PlacementGroupSchedulingStrategy(self.group, placement_group_bundle_index=seat.bundle)
         return {"num_cpus": CPU_SHARE, "num_gpus": seat.gpus, "scheduling_strategy": strategy}
+
+    def nodes(self) -> list[str]:
+        """The node of each bundle."""
+        placed = placement_group_table(self.group)["bundles_to_node_id"]
+        return [placed[bundle] for bundle in sorted(placed)]
+
+    def device_memory(self, seats: Sequence[Seat]) -> float:
+        """The bytes of the smallest GPU, or else node, that these seats are on. Each node is asked once."""
+        nodes, here = self.nodes(), ray.get_runtime_context().get_node_id()
+        asked = {nodes[seat.bundle]: seat for seat in seats}
+        if list(asked) == [here] and not asked[here].gpus:
+            return node_memory()  # It spares a laptop one more process.
+        tasks = [
+            ray.remote(max_calls=1)(gpu_memory if seat.gpus else node_memory).options(**self.options(seat)).remote()
+            for seat in asked.values()
+        ]
+        return min(ray.get(tasks, timeout=60 * self.devices.stall_minutes))
+
+
+def gpu_memory() -> float:
+    import torch
+
+    require(torch.cuda.is_available(), "Ray has a GPU here that torch cannot use. Check its driver, or use the CPU.")
+    return torch.cuda.get_device_properties(0).total_memory
+
+
+def node_memory() -> float:
+    """A container may have less than its machine."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    allowed = limit.read_text().strip() if limit.exists() else "max"
+    return min(psutil.virtual_memory().total, math.inf if allowed == "max" else int(allowed))
 
 
 @contextmanager

@@ -29,11 +29,9 @@ class Worker:
     def call(self, function: Call, *args: Any) -> Any:
         # Built here and not in __init__, where Ray would report any error as the actor's death.
         if self.inside is None:
-            import torch
-
-            torch.set_num_threads(min(self.threads, os.cpu_count() or 1))
+            _use_threads(self.threads)
             self.inside = self.build()
-        return getattr(self.inside, function)(*args) if isinstance(function, str) else function(self.inside, *args)
+        return _invoke(self.inside, function, *args)
 
     def __repr__(self) -> str:
         return self.name
@@ -66,8 +64,11 @@ class Pool:
         return len(self.workers)
 
     def submit(self, rank: int, function: Call, *args: Any) -> ray.ObjectRef:
+        return self._caller(rank, function).remote(function, *args)
+
+    def _caller(self, rank: int, function: Call) -> Any:
         name = function if isinstance(function, str) else function.__name__
-        return self.workers[rank].call.options(name=f"{self.role}.{name}").remote(function, *args)
+        return self.workers[rank].call.options(name=f"{self.role}.{name}")
 
     def everywhere(self, function: Call, *args: Any) -> list[ray.ObjectRef]:
         return [self.submit(rank, function, *args) for rank in range(len(self))]
@@ -122,6 +123,38 @@ class Pool:
     def close(self) -> None:
         for worker in self.workers:
             ray.kill(worker)
+
+
+class Hosted(Pool):
+    """A pool whose objects live in another pool's actors, as the attribute that `role` names."""
+
+    def __init__(self, role: str, host: Pool, seats: Sequence[Seat]) -> None:
+        self.role, self.reservation, self.seats = role, host.reservation, seats
+        self.workers = host.workers[: len(seats)]
+
+    def submit(self, rank: int, function: Call, *args: Any) -> ray.ObjectRef:
+        return self._caller(rank, function).remote(_as_guest, self.role, self.seats[rank].threads, function, *args)
+
+
+def _invoke(inside: Any, function: Call, *args: Any) -> Any:
+    return getattr(inside, function)(*args) if isinstance(function, str) else function(inside, *args)
+
+
+def _as_guest(host: Any, role: str, threads: int, function: Call, *args: Any) -> Any:
+    own = _use_threads(threads)
+    try:
+        return _invoke(getattr(host, role), function, *args)
+    finally:
+        _use_threads(own)
+
+
+def _use_threads(count: int) -> int:
+    """It gives the number that torch used before."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(count, os.cpu_count() or 1))
+    return before
 
 
 def start(inside: Any) -> None:

@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 
 from actors.compute import Plan
+from actors.placement import gpu_memory
+from actors.vllm_options import vllm_options
 from earwitness.engine import AdapterVersion, Completion, Engine, NextToken, Prompt, Sampling
 from earwitness.errors import UserError, require
+from earwitness.failures import EngineFault, one_line
+from earwitness.memory import Workload
 from earwitness.models.family import Family
+from earwitness.prefetch import prefetch
 
 # Otherwise the engine's core is a process of its own, which outlives a killed actor and keeps the GPU.
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
@@ -21,43 +26,29 @@ os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
 try:
     from vllm import LLM, SamplingParams
     from vllm.lora.request import LoRARequest
+    from vllm.sampling_params import RequestOutputKind
 except ModuleNotFoundError as error:
     raise UserError(
         f"The engines cannot import vLLM ({error}). Install it with `uv sync --extra vllm`, "
         "or set --compute.engine transformers."
     ) from error
 
-LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-"""The sizes that vLLM accepts for its LoRA buffers."""
+WAVE = 32
+"""Prompts that join the running batch between two of the engine's steps."""
 
 
 class VllmEngine(Engine):
-    def __init__(self, family: Family, plan: Plan, max_tokens: int, lora_rank: int | None) -> None:
-        self.family, compute = family, plan.compute
-        length = min(max_tokens, family.context_tokens)
-        options = family.vllm_options()
-        if lora_rank:
-            require(lora_rank <= LORA_RANKS[-1], f"vLLM takes LoRA ranks up to {LORA_RANKS[-1]}. Lower it.")
-            options |= {"enable_lora": True, "max_lora_rank": next(r for r in LORA_RANKS if r >= lora_rank)}
+    def __init__(self, family: Family, plan: Plan, workload: Workload) -> None:
+        self.family = family
+        options = vllm_options(family, plan, workload)
         if plan.device == "cuda":
-            options["gpu_memory_utilization"] = compute.engine_memory or (0.4 if plan.shared_gpus else 0.85)
-        if compute.tensor_parallel > 1:
-            # Its Ray back end would ask for a placement group of its own inside ours.
-            options |= {"tensor_parallel_size": compute.tensor_parallel, "distributed_executor_backend": "mp"}
-        self.llm = LLM(
-            model=str(family.model.source.folder(weights=True)),
-            dtype=plan.dtype,
-            max_model_len=length,
-            max_num_batched_tokens=max(length, 8192),  # A clip must fit in one batch.
-            enforce_eager=not (family.vllm_compiles if compute.compile is None else compute.compile),
-            enable_prefix_caching=True,
-            mm_processor_cache_gb=0,  # Its two halves can evict differently, which kills the engine.
-            generation_config="vllm",  # The checkpoint's own could add a repetition penalty.
-            use_tqdm_on_load=False,
-            max_logprobs=256,
-            logprobs_mode="raw_logprobs",
-            **options,
-        )
+            options["gpu_memory_utilization"] = plan.memory.engine_peak / gpu_memory()
+        folder = family.model.source.folder(weights=True)
+        try:
+            self.llm = LLM(model=str(folder), **options)
+        except Exception as error:  # Compilers, drivers and kernels each have errors of their own.
+            raise EngineFault(f"vLLM failed to start ({one_line(error)}).") from error
+        self._requests = itertools.count()
         self._adapters = tempfile.TemporaryDirectory(prefix="earwitness-adapters-")
         self._numbers = itertools.count(1)
         self._request: Any = None
@@ -85,24 +76,41 @@ class VllmEngine(Engine):
     def score(
         self, prompts: Sequence[Prompt], tokens: Sequence[int], version: AdapterVersion | None = None
     ) -> list[NextToken]:
-        parameters = SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=list(tokens), detokenize=False)
+        parameters = [
+            SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=list(tokens), detokenize=False)
+            for _ in prompts
+        ]
         return [
             NextToken(np.array([output.logprobs[0][token].logprob for token in tokens]), output.token_ids[0])
             for (output,) in self._run(prompts, parameters, version)
         ]
 
-    def _run(self, prompts: Sequence[Prompt], parameters: Any, version: AdapterVersion | None) -> list[list[Any]]:
-        if not prompts:
-            return []
-        requests = [self.family.vllm_request(prompt) for prompt in prompts]
-        results = self.llm.generate(requests, parameters, lora_request=self._lora(version), use_tqdm=False)
-        for prompt, result in zip(prompts, results, strict=True):
+    def _run(
+        self, prompts: Sequence[Prompt], parameters: Sequence[Any], version: AdapterVersion | None
+    ) -> list[list[Any]]:
+        """Threads read the clips, and one more makes their features, while this one drives the device."""
+        engine, lora, results = self.llm.llm_engine, self._lora(version), {}
+        names = [str(next(self._requests)) for _ in prompts]
+        read = prefetch(self.family.vllm_request, prompts, 2 * WAVE)
+        rendered = prefetch(self.llm.renderer.render_cmpl, ([request] for request in read), 2 * WAVE, threads=1)
+        try:
+            for count, (name, (request,), own) in enumerate(zip(names, rendered, parameters, strict=True), 1):
+                own.output_kind = RequestOutputKind.FINAL_ONLY
+                engine.add_request(name, request, own, lora_request=lora)
+                if count % WAVE == 0:
+                    results |= {result.request_id: result for result in engine.step()}
+            while engine.has_unfinished_requests():
+                results |= {result.request_id: result for result in engine.step()}
+        except BaseException:
+            engine.abort_request(names)
+            raise
+        for prompt, result in zip(prompts, map(results.__getitem__, names), strict=True):
             require(
                 tuple(result.prompt_token_ids) == prompt.ids,
                 f"vLLM made {len(result.prompt_token_ids)} prompt tokens of {prompt.clip.path}, which differ from "
                 f"the learner's {len(prompt.ids)}. Use the tested vLLM, or set --compute.engine transformers.",
             )
-        return [result.outputs for result in results]
+        return [results[name].outputs for name in names]
 
     def _lora(self, version: AdapterVersion | None) -> Any:
         """vLLM's caches are keyed by an adapter's name and path, so each version gets new ones."""

@@ -1,16 +1,21 @@
 """LoRA weights as plain arrays, and PEFT's folder format for them."""
 
 import hashlib
+import importlib
 import json
 import math
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
 
 from earwitness import storage
 from earwitness.errors import UserError, require
+
+if TYPE_CHECKING:
+    import torch
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -46,7 +51,10 @@ class LoraSettings:
 class Adapter:
     alpha: float
     weights: dict[str, np.ndarray]
-    """By name within the decoder, such as `layers.0.mlp.up_proj.lora_A.weight`."""
+    """By name within the decoder, such as `layers.0.mlp.up_proj.lora_A.weight`.
+
+    They are float32. On their way to a bfloat16 engine they hold bfloat16's bits as int16, since NumPy lacks it.
+    """
 
     @property
     def rank(self) -> int:
@@ -59,6 +67,20 @@ class Adapter:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(safetensors.numpy.save(self.weights, {"alpha": str(self.alpha)})).hexdigest()[:16]
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(sorted({module.rpartition(".")[2] for module in self.modules}))
+
+    @property
+    def halved(self) -> bool:
+        return next(iter(self.weights.values())).dtype == np.int16
+
+    def tensors(self) -> dict[str, "torch.Tensor"]:
+        import torch
+
+        dtype = torch.bfloat16 if self.halved else torch.float32
+        return {name: torch.tensor(weight).view(dtype) for name, weight in self.weights.items()}
 
     @classmethod
     def load(cls, location: str) -> "Adapter":
@@ -97,7 +119,9 @@ class Adapter:
             "bias": "none",
             "target_modules": [f"{decoder_path}.{module}" for module in self.modules],
         }
-        tensors = {f"base_model.model.{decoder_path}.{name}": array for name, array in self.weights.items()}
-        content = safetensors.numpy.save(tensors, {"format": "pt", **notes})
+        weights: Any = self.tensors() if self.halved else self.weights
+        writer = importlib.import_module("safetensors.torch") if self.halved else safetensors.numpy
+        named = {f"base_model.model.{decoder_path}.{name}": weight for name, weight in weights.items()}
+        content = writer.save(named, {"format": "pt", **notes})
         storage.write_bytes(storage.join(location, WEIGHTS), content)
         storage.write_bytes(storage.join(location, CONFIG), json.dumps(config, indent=2).encode())

@@ -21,7 +21,7 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if not (x.is_cpu and x.numel() and weight.numel() >= LARGE_WEIGHT):
+    if torch.compiler.is_compiling() or not (x.is_cpu and x.numel() and weight.numel() >= LARGE_WEIGHT):
         return functional.linear(x, weight, bias)
     rows = x.reshape(-1, x.shape[-1])
     if _suits_onednn(x, weight):

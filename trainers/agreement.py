@@ -1,52 +1,126 @@
-"""The check before the first step: an engine and the learner must be the same model."""
+"""The checks at the start of a job: each fast path must be the same model as the plain one, on one small batch."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
-from actors.crew import Crew
-from actors.engines import publish
+from actors.compute import Plan
+from actors.engines import build_engine, publish
 from actors.learners import Learners
+from actors.pool import Pool
+from actors.workers import Placement
 from earwitness.adapters import Adapter
+from earwitness.audio import Clip
 from earwitness.engine import AdapterVersion, Engine, Prompt, Sampling
-from earwitness.errors import require
+from earwitness.errors import UserError
+from earwitness.failures import EngineFault, one_line
+from earwitness.memory import Workload
+from earwitness.models.family import Family
 from earwitness.qa.examples import Example, Target
 from earwitness.qa.prompts import letter_ids
 
 DEFAULT_MAX_GAP = {"float32": 0.01, "bfloat16": 0.5}
+PROBE_SECONDS = (9, 5)
+PROBE_TEXT = "Which sound is this?\nA. rain\nB. a dog\nC. speech\nD. music\nAnswer with one letter."
 
 
-def check_agreement(crew: Crew, learners: Learners, prompt: Prompt) -> float:
-    """Give the largest gap on this prompt over all engines, or stop the run if it is too large."""
-    probe = _perturbed(learners.adapter())
-    measured = crew.engines.gather(measure, prompt, publish(probe))
-    gap = float(np.max([learners.gap(example, probe) for examples in measured for example in examples]))
-    limit = crew.plan.compute.max_gap or DEFAULT_MAX_GAP[crew.plan.dtype]
-    require(
-        gap <= limit,
-        f"Engine and learner disagree on {prompt.clip.path}: their log-probs differ by {gap:.3g} on average, and "
-        f"the limit is {limit:g}. Training would follow the wrong gradient. Try --compute.compile false or "
-        "--compute.engine transformers; if it is only rounding, raise --compute.max_gap.",
-    )
-    return gap
+def probe_prompts(family: Family, clips: Sequence[Clip]) -> list[Prompt]:
+    """Two short prompts on the user's own audio, of different lengths."""
+    ends = zip((clips[0], clips[-1]), PROBE_SECONDS, strict=True)
+    return [family.prompt(PROBE_TEXT, clip.cropped(seconds)) for clip, seconds in ends]
 
 
-def measure(engine: Engine, prompt: Prompt, version: AdapterVersion) -> Sequence[Example]:
+def check_agreement(engines: Pool, learners: Learners, prompt: Prompt) -> float:
+    """Give the largest gap between an engine and the learner on this prompt, or raise if it is too large."""
+    probe = perturbed(learners.adapter())
+    measured = engines.gather(sample_and_score, prompt, publish(probe))
+    gaps = [learners.gap(example, probe) for examples in measured for example in examples]
+    return _within_limit(gaps, learners.plan, f"Engine and learner disagree on {prompt.clip.path}")
+
+
+def accelerate(learners: Learners, prompts: Sequence[Prompt]) -> list[str]:
+    """The completions are pieces of the prompts' text. They branch, and cross FlexAttention's blocks."""
+    examples = []
+    for prompt in prompts:
+        text = prompt.ids[-20:]
+        targets = (Target(text * 4, 1.0), Target(text[:9] + text[::-1], 0.5), Target(text[5:8], -0.3))
+        examples.append(Example(prompt, targets))
+    return learners.accelerate(examples, perturbed(learners.adapter()))
+
+
+def reference_scores(
+    family: Family, placement: Placement, workload: Workload, prompt: Prompt, version: AdapterVersion | None
+) -> np.ndarray:
+    """What vLLM must give, from our own model. That loads first and ends again, so it needs no memory of its own.
+
+    A model that is split over several GPUs is loaded in main memory.
+    """
+    plan = placement.plan
+    compute = replace(plan.compute, engine="transformers", dtype=plan.dtype)  # type: ignore[arg-type]
+    plain = replace(plan, compute=compute, device="cpu" if compute.tensor_parallel > 1 else plan.device)
+    build = partial(build_engine, family.model, plain, workload)
+    with closing(Pool("reference", [build], placement.reservation, plan.engines[:1])) as pool:
+        return pool.ask(0, "score", [prompt], letter_ids(family, 4), version)[0].logprobs
+
+
+def check_engines(
+    engines: Pool, plan: Plan, prompt: Prompt, version: AdapterVersion | None, reference: np.ndarray | None
+) -> float:
+    """With no learner: prefill must equal the reference, if there is one, and decoding must equal prefill."""
+    gaps = []
+    for letters, decoding_gap in engines.gather(compare_with_prefill, prompt, version):
+        gaps += [decoding_gap] + ([] if reference is None else [np.abs(letters - reference).mean()])
+    return _within_limit(gaps, plan, f"The engine and the plain model disagree on {prompt.clip.path}")
+
+
+def sample_and_score(engine: Engine, prompt: Prompt, version: AdapterVersion | None) -> Sequence[Example]:
     """Sampled tokens test decoding. Letters are there as well, since a near-certain token hides any error."""
-    (group,) = engine.sample([prompt], Sampling(completions=2, max_tokens=16), version)
     letters = letter_ids(engine.family, 4)
-    (scored,) = engine.score([prompt], letters, version)
+    try:
+        (group,) = engine.sample([prompt], Sampling(completions=2, max_tokens=16), version)
+        (scored,) = engine.score([prompt], letters, version)
+    except UserError:
+        raise
+    except Exception as error:  # Compilers, drivers and kernels each have errors of their own.
+        raise EngineFault(f"The engine failed on {prompt.clip.path} ({one_line(error)}).") from error
     sampled = [Target(completion.ids, 0, completion.logprobs) for completion in group]
     named = [Target((letter,), 0, (float(value),)) for letter, value in zip(letters, scored.logprobs, strict=True)]
     return Example(prompt, tuple(sampled)), Example(prompt, tuple(named))
 
 
-def _perturbed(adapter: Adapter) -> Adapter:
-    """A new adapter changes nothing, so it would not show an engine that ignores adapters."""
+def compare_with_prefill(engine: Engine, prompt: Prompt, version: AdapterVersion | None) -> tuple[np.ndarray, float]:
+    """The letters' log-probs, and the mean gap between a completion as it was decoded and as it is scored anew."""
+    sampled, named = sample_and_score(engine, prompt, version)
+    target = max(sampled.targets, key=lambda target: len(target.ids))
+    # vLLM would read a sampled placeholder as a second clip.
+    ids = list(takewhile(lambda token: token != engine.family.audio_id, target.ids))
+    tokens = sorted(set(ids))
+    scored = engine.score([prompt.followed_by(ids[:place]) for place in range(len(ids))], tokens, version)
+    again = [own.logprobs[tokens.index(token)] for token, own in zip(ids, scored, strict=True)]
+    gaps = [abs(first - second) for first, second in zip(target.sampler_logprobs or (), again, strict=False)]
+    return np.concatenate([target.sampler_logprobs or () for target in named.targets]), float(np.mean(gaps or 0))
+
+
+def perturbed(adapter: Adapter) -> Adapter:
+    """A new adapter changes nothing, so it would not show a path that ignores adapters."""
     rng = np.random.default_rng(0)
-    spread = 0.16 * np.sqrt(adapter.rank) / adapter.alpha
+    std = 0.16 * np.sqrt(adapter.rank) / adapter.alpha
     weights = {
-        name: weight + rng.normal(0, spread, weight.shape).astype(np.float32) if ".lora_B." in name else weight
+        name: weight + rng.normal(0, std, weight.shape).astype(np.float32) if ".lora_B." in name else weight
         for name, weight in adapter.weights.items()
     }
     return Adapter(adapter.alpha, weights)
+
+
+def _within_limit(gaps: Sequence[float], plan: Plan, heading: str) -> float:
+    gap, limit = float(np.max(gaps)), plan.compute.max_gap or DEFAULT_MAX_GAP[plan.dtype]
+    if not gap <= limit:
+        raise EngineFault(
+            f"{heading}: their log-probs differ by {gap:.3g} on average, and the limit is {limit:g}. "
+            "If that is only rounding, raise --compute.max_gap."
+        )
+    return gap

@@ -1,8 +1,10 @@
 """Dev accuracy before, during and after training, the best adapter, and the verdict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from earwitness import adapters
+from earwitness.adapters import Adapter
 from earwitness.checkpoints import read_metadata
 from earwitness.engine import AdapterVersion, Engines
 from earwitness.qa.answering import Answering, answer
@@ -26,16 +28,17 @@ class Dev:
     inputs: Inputs
     settings: Answering
 
-    def before(self, version: AdapterVersion) -> float:
+    def before(self, version: AdapterVersion, adapter: Callable[[], Adapter]) -> float:
+        """`adapter` gives the version's exact weights. The engines may have got them rounded."""
         scores = answer_stage(self.run, BEFORE, self.engines, self.inputs.dev, self.settings, version)
-        return self._keep_if_best(0, version, scores)
+        return self._keep_if_best(0, adapter, scores)
 
-    def during(self, step: int, version: AdapterVersion, last: bool) -> float:
+    def during(self, step: int, version: AdapterVersion, adapter: Callable[[], Adapter], last: bool) -> float:
         batches = stream(self.engines, answer, self.inputs.dev, self.settings, version, "Measuring dev accuracy")
         scores = [row for batch in batches for row in batch]
         if last:
             self.run.write(AFTER, json_lines(row.to_record() for row in scores))
-        return self._keep_if_best(step, version, scores)
+        return self._keep_if_best(step, adapter, scores)
 
     def verdict(self, version: AdapterVersion | None) -> Verdict:
         """It is on the last weights. The best ones were chosen on these questions, which flatters them."""
@@ -56,10 +59,8 @@ class Dev:
         notes = read_metadata(self.run.read(f"{BEST}/{adapters.WEIGHTS}"))
         return {"step": int(notes["step"]), "accuracy": float(notes["accuracy"])}
 
-    def _keep_if_best(self, step: int, version: AdapterVersion, scores: list[Scores]) -> float:
+    def _keep_if_best(self, step: int, adapter: Callable[[], Adapter], scores: list[Scores]) -> float:
         accuracy, best = percent(hits(self.inputs.dev, scores)), self.best()
         if best is None or accuracy > best["accuracy"]:
-            self.inputs.family.save_adapter(
-                version.fetch(), self.run.path(BEST), step=str(step), accuracy=str(accuracy)
-            )
+            self.inputs.family.save_adapter(adapter(), self.run.path(BEST), step=str(step), accuracy=str(accuracy))
         return accuracy

@@ -20,6 +20,7 @@ def train_gdpo(training: Training, rewards: Rewards, settings: GdpoSettings, las
     for step in training.steps(last):
         stale, rollouts = ahead is not None, ahead or start_rollouts(step)
         ahead = start_rollouts(step + 1) if settings.overlap and step < last else None
+        training.learners.prepare([question.clip for question in training.questions(step)])
         with training.timed("rollouts"):
             groups = rollouts()
 

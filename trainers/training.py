@@ -9,26 +9,24 @@ from dataclasses import asdict
 from tqdm import tqdm
 
 from actors.cluster import connect
-from actors.crew import Crew, hire
-from actors.learners import Learners
 from actors.monitoring import Monitor
+from actors.pool import Pool
 from actors.recovery import with_restarts
 from earwitness import checkpoints
 from earwitness.metrics import EVENTS, METRICS, Metrics
 from earwitness.qa.contrast import Mining
 from earwitness.qa.examples import Example, Objective
 from earwitness.qa.mining import DIAGNOSTICS, PAPER_SIZE, RESERVOIR, describe_mining, mine
-from earwitness.qa.prompts import make_prompt
 from earwitness.qa.questions import Question
 from earwitness.report import write_report
 from earwitness.report.qa import mining_sections, training_sections
 from earwitness.runs import Record, Run
 from earwitness.schedule import batch_indices
-from trainers.agreement import check_agreement
 from trainers.dev import BEST, Dev
 from trainers.inputs import Inputs
 from trainers.settings import TrainingSettings
 from trainers.sharding import shard
+from trainers.workers import Workers, training_workers
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +35,14 @@ OUTPUTS = (ADAPTER, BEST, ROLLOUTS, METRICS, EVENTS, DIAGNOSTICS, RESERVOIR, che
 _ON_THE_BAR = ("reward/total", "train/loss", "dev/accuracy")
 
 
-@contextmanager
-def hire_for_training(inputs: Inputs, settings: TrainingSettings, overlap: bool = False) -> Iterator[Crew]:
-    tokens = settings.prompt.max_tokens + settings.sampling.max_tokens
-    rank = (inputs.adapter or settings.lora).rank
-    model = inputs.family.model
-    with connect(), hire(model, settings.compute, tokens, rank, settings.engines, settings.learners, overlap) as crew:
-        yield crew
-
-
 def train(
     run: Run, inputs: Inputs, settings: TrainingSettings, loop: Callable[["Training"], None], overlap: bool = False
 ) -> Record:
-    """Run `loop` to its end, on a new crew whenever a learner or a node is lost, and give the summary."""
+    """Run `loop` to its end, on new workers whenever a learner or a node is lost, and give the summary."""
 
     def attempt() -> Record:
-        with hire_for_training(inputs, settings, overlap) as crew:
-            training = Training(run, crew, inputs, settings)
+        with training_workers(inputs, settings) as workers:
+            training = Training(run, workers, inputs, settings)
             loop(training)
             return training.conclude()
 
@@ -62,13 +51,9 @@ def train(
 
 
 class Training:
-    def __init__(self, run: Run, crew: Crew, inputs: Inputs, settings: TrainingSettings) -> None:
-        self.run, self.engines, self.inputs, self.settings = run, crew.engines, inputs, settings
-        start = inputs.adapter or settings.lora
-        self.learners = Learners(inputs.family.model, start, settings.optimizer, settings.seed, crew)
-        self.first_gap = check_agreement(
-            crew, self.learners, make_prompt(inputs.family, inputs.train[0], settings.prompt)
-        )
+    def __init__(self, run: Run, workers: Workers, inputs: Inputs, settings: TrainingSettings) -> None:
+        self.run, self.workers, self.inputs, self.settings = run, workers, inputs, settings
+        self.learners = workers.learners
         self.step = 0
         if checkpoint := checkpoints.latest_checkpoint(run):
             log.info("Resuming after step %d.", checkpoint.step)
@@ -81,6 +66,11 @@ class Training:
         self.rows = inputs.train
         self.mined: Record = {}
         self._figures: Record = {}
+
+    @property
+    def engines(self) -> Pool:
+        assert self.workers.engines
+        return self.workers.engines
 
     def questions(self, step: int) -> list[Question]:
         indices = batch_indices(step, self.settings.questions_per_step, len(self.rows), self.settings.seed)
@@ -97,7 +87,7 @@ class Training:
     def steps(self, last: int) -> Iterator[int]:
         """The steps still to do. After each, this logs it, and measures and saves if that is due."""
         if self.dev and not self.metrics.records:
-            self.metrics.log(0, {"dev/accuracy": self.dev.before(self.version)})
+            self.metrics.log(0, {"dev/accuracy": self.dev.before(self.version, self.learners.adapter)})
         shown: Record = {}
         with tqdm(desc="Training", total=last, initial=self.step, unit="step") as bar:
             while self.step < last:
@@ -129,7 +119,8 @@ class Training:
 
     def conclude(self) -> Record:
         self.inputs.family.save_adapter(self.learners.adapter(), self.run.path(ADAPTER))
-        summary: Record = {"steps": self.step, "adapter": self.run.path(ADAPTER), "first_gap": self.first_gap}
+        summary: Record = {"steps": self.step, "adapter": self.run.path(ADAPTER), "first_gap": self.workers.first_gap}
+        summary |= {"compiled": self.workers.plan.compiled and not self.workers.fallbacks}
         sections = training_sections(self.metrics.records)
         if self.mined:
             summary["mining"] = self.mined
@@ -148,7 +139,7 @@ class Training:
         self.note({f"speed/{name}": figures[count] / seconds for name, count in counts.items() if count in figures})
         if self.dev and (last or (reporting.dev_every and self.step % reporting.dev_every == 0)):
             with self.timed("dev"):
-                self.note({"dev/accuracy": self.dev.during(self.step, self.version, last)})
+                self.note({"dev/accuracy": self.dev.during(self.step, self.version, self.learners.adapter, last)})
         self.metrics.log(self.step, self._figures)
         if last or self.step % reporting.checkpoint_every == 0:
             self.metrics.sync()

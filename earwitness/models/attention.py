@@ -1,5 +1,7 @@
 """Our attention function for transformers. The caller of a decoder passes the pattern as `attend`.
 
+A compiled layer passes a `tree_mask` instead, since all layers share one graph and so cannot tell their index.
+
 Axes: queries are [1, heads, tokens, dim]; keys and values are [1, kv_heads, tokens, dim].
 """
 
@@ -10,12 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from transformers import AttentionInterface
 
 from earwitness.errors import require
 from earwitness.models.packing import Packed
+from earwitness.models.sizes import attention_tile
+from earwitness.transfer import to_device
 
 NAME = "earwitness"
+BLOCK = 128
+"""Tokens along each side of FlexAttention's blocks."""
 
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """From a layer's index, queries, keys, values and scale to an output shaped like the queries."""
@@ -29,13 +36,12 @@ class TreeAttention:
     """
 
     def __init__(self, packed: Packed, device: torch.device, tile: int | None = None) -> None:
-        # Small tiles waste the least arithmetic; a GPU gains more from fewer kernel launches.
-        self.tile = tile or (512 if device.type == "cuda" else 128)
-        ends = torch.from_numpy(packed.ends).to(device)
+        self.tile = tile or attention_tile(device.type == "cuda")
+        ends = to_device(packed.ends, device)
         keys, self.masks = [], []
         for start in range(0, len(ends), self.tile):
             stop = min(start + self.tile, len(ends))
-            seen = torch.from_numpy(np.flatnonzero(packed.ends[:stop] > start)).to(device)
+            seen = to_device(np.flatnonzero(packed.ends[:stop] > start), device)
             queries = torch.arange(start, stop, device=device)[:, None]
             self.masks.append((seen <= queries) & (queries < ends[seen]))
             keys.append(seen)
@@ -52,6 +58,32 @@ class TreeAttention:
         return torch.cat([attention(*tile, scale=scale, enable_gqa=grouped) for tile in tiles], dim=2)
 
 
+def block_mask(ends: np.ndarray, device: torch.device) -> BlockMask:
+    """FlexAttention's mask for a packed batch of whole blocks. The host sorts the blocks, from their `ends` alone."""
+    by_block = ends.reshape(-1, BLOCK)
+    keys = np.arange(len(by_block))
+    queries = keys[:, None]
+    full = (keys < queries) & (by_block.min(axis=1) >= (queries + 1) * BLOCK)
+    partial = (keys <= queries) & (by_block.max(axis=1) > queries * BLOCK) & ~full
+    counts_and_places = [
+        to_device(array.astype(np.int32)[None, None], device)
+        for blocks in (partial, full)
+        for array in (blocks.sum(axis=1), np.argsort(~blocks, axis=1, kind="stable"))
+    ]
+    own_ends = to_device(ends, device)
+
+    def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (key <= query) & (query < own_ends[key])
+
+    return BlockMask.from_kv_blocks(*counts_and_places, BLOCK_SIZE=BLOCK, mask_mod=sees)  # type: ignore[misc,arg-type]
+
+
+def dense_mask(ends: np.ndarray, device: torch.device) -> Tensor:
+    """The same as [tokens, tokens], for a CPU, where FlexAttention has no backward pass."""
+    places = np.arange(len(ends))
+    return to_device((places <= places[:, None]) & (places[:, None] < ends), device)
+
+
 def _attention(
     module: nn.Module,
     query: Tensor,
@@ -60,13 +92,20 @@ def _attention(
     attention_mask: None,
     *,
     scaling: float,
-    attend: Any,
+    attend: Any = None,
+    tree_mask: BlockMask | Tensor | None = None,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     require(sliding_window is None, "This model uses sliding-window attention, which is not supported.")
     query, key = query.to(value.dtype), key.to(value.dtype)  # Under autocast, norms return float32.
-    return attend(module.layer_idx, query, key, value, scaling).transpose(1, 2), None
+    if isinstance(tree_mask, BlockMask):
+        output: Any = flex_attention(query, key, value, block_mask=tree_mask, scale=scaling, enable_gqa=True)
+    elif tree_mask is not None:
+        output = functional.scaled_dot_product_attention(query, key, value, tree_mask, scale=scaling, enable_gqa=True)
+    else:
+        output = attend(module.layer_idx, query, key, value, scaling)
+    return output.transpose(1, 2), None
 
 
 AttentionInterface.register(NAME, _attention)

@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from earwitness.engine import Completion, Prompt, Sampling
+from earwitness.memory import PREFILL_TOKENS
 from earwitness.models.attention import TreeAttention
 from earwitness.models.network import Network
 from earwitness.models.packing import within_budget
-
-PREFILL_TOKENS = 4096
 
 
 class GroupCache:
@@ -46,6 +45,9 @@ class GroupCache:
             self.lengths, self.padding = self.lengths[groups], self.padding[groups]
             self.shared = {layer: stored[:, groups] for layer, stored in self.shared.items()}
             self.own = {layer: room[:, : len(groups)] for layer, room in self.own.items()}
+
+    def clear(self) -> None:
+        self.shared, self.own = {}, {}
 
     def advance(self, step: int, running: Tensor) -> Tensor:
         """Say which completions the next tokens belong to, and get those tokens' positions."""

@@ -15,6 +15,7 @@ from earwitness.audio import Clip
 from earwitness.engine import Prompt
 from earwitness.errors import UserError, require
 from earwitness.models import families
+from earwitness.models.sizes import Sizes, encoder_parameters
 from earwitness.models.sources import Source, read_json
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Family(ABC):
     longest_seconds = float("inf")
     takes_adapters = True
     vllm_compiles = True
-    """Whether vLLM may compile the model when the settings do not say."""
+    """Whether vLLM may trace the model. If not, it still replays decoding steps as CUDA graphs."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -73,6 +74,17 @@ class Family(ABC):
     @abstractmethod
     def load(self, device: "torch.device", dtype: "torch.dtype") -> "Network":
         """The frozen weights."""
+
+    @property
+    def sizes(self) -> Sizes:
+        """For the memory plan."""
+        from transformers import AutoConfig
+
+        config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        config = getattr(config, "thinker_config", config)
+        return Sizes.of(
+            config.get_text_config().to_dict(), encoder_parameters(config.to_dict().get("audio_config", {}))
+        )
 
     def vllm_options(self) -> dict[str, Any]:
         """Arguments that `vllm.LLM` needs for this family."""

@@ -1,22 +1,25 @@
 """The transformers engine. It needs no GPU, no Ray and no vLLM."""
 
 from collections.abc import Container, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
 
 from earwitness.engine import AdapterVersion, Completion, NextToken, Prompt, Sampling, greedy
+from earwitness.memory import MOST_CACHED_TOKENS
 from earwitness.models.decoding import GroupCache, generate, prefill
 from earwitness.models.family import Family
 from earwitness.models.lora import Lora
-
-CACHED_TOKENS = 65_536
-"""Bounds the keys and values held at once: 10 GB for an 8B model."""
+from earwitness.models.network import Network
 
 
 class TransformersEngine:
-    def __init__(self, family: Family, device: str = "cpu", dtype: str = "float32") -> None:
-        self.family = family
+    def __init__(
+        self, family: Family, device: str = "cpu", dtype: str = "float32", cached_tokens: int = MOST_CACHED_TOKENS
+    ) -> None:
+        """`cached_tokens` bounds the keys and values that it holds at once."""
+        self.family, self.cached_tokens = family, cached_tokens
         self.network = family.load(torch.device(device), getattr(torch, dtype))
         self._lora: Lora | None = None
         self._loaded: str | None = None
@@ -24,9 +27,8 @@ class TransformersEngine:
     def sample(
         self, prompts: Sequence[Prompt], sampling: Sampling, version: AdapterVersion | None = None
     ) -> list[list[Completion]]:
-        self.use(version)
         groups = []
-        with torch.inference_mode():
+        with self._under(version), torch.inference_mode():
             for some, cache, logits in self._prefilled(prompts, sampling):
                 seeds = [prompts[index].seed for index in some]
                 groups += generate(self.network, cache, logits, seeds, sampling, self.family.stop_ids)
@@ -37,8 +39,7 @@ class TransformersEngine:
     ) -> list[NextToken]:
         if not prompts:
             return []
-        self.use(version)
-        with torch.inference_mode():
+        with self._under(version), torch.inference_mode():
             parts = prefill(self.network, prompts).split(256)
             return [scored for hidden in parts for scored in _next_tokens(self.network.head(hidden), tokens)]
 
@@ -51,9 +52,8 @@ class TransformersEngine:
         version: AdapterVersion | None = None,
     ) -> list[tuple[NextToken, Completion | None]]:
         """One prefill serves both the score and the writing."""
-        self.use(version)
         sampling, replies = greedy(max_tokens), list[tuple[NextToken, Completion | None]]()
-        with torch.inference_mode():
+        with self._under(version), torch.inference_mode():
             for some, cache, logits in self._prefilled(prompts, sampling):
                 scored, written = _next_tokens(logits, tokens), {}
                 if unsure := [n for n, token in enumerate(scored) if token.likeliest not in enough[some[n]]]:
@@ -65,11 +65,16 @@ class TransformersEngine:
 
     def _prefilled(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[range, GroupCache, Tensor]]:
         longest = max((len(prompt.ids) for prompt in prompts), default=0)
-        at_once = max(1, CACHED_TOKENS // (longest + sampling.completions * sampling.max_tokens))
+        at_once = max(1, self.cached_tokens // (longest + sampling.completions * sampling.max_tokens))
         for start in range(0, len(prompts), at_once):
             some = prompts[start : start + at_once]
             cache = GroupCache(some, sampling, self.network.device)
             yield range(start, start + len(some)), cache, self.network.head(prefill(self.network, some, cache))
+            cache.clear()
+
+    def _under(self, version: AdapterVersion | None) -> AbstractContextManager[None]:
+        self.use(version)
+        return nullcontext()
 
     def use(self, version: AdapterVersion | None) -> None:
         if self._loaded == (version.name if version else None):
@@ -82,6 +87,25 @@ class TransformersEngine:
                 self._lora.remove()
             self._lora = Lora(self.network, adapter) if adapter else None
         self._loaded = version.name if version else None
+
+
+class SharedEngine(TransformersEngine):
+    """It samples from a learner's own network, and puts each version in the adapter's place for the call."""
+
+    def __init__(self, family: Family, network: Network, lora: Lora, cached_tokens: int = MOST_CACHED_TOKENS) -> None:
+        self.family, self.network, self.lora, self.cached_tokens = family, network, lora, cached_tokens
+        self._versions: dict[str | None, dict[str, Tensor]] = {}
+
+    def _under(self, version: AdapterVersion | None) -> AbstractContextManager[None]:
+        key = version.name if version else None
+        if key not in self._versions:
+            self._versions.clear()
+            self._versions[key] = (
+                self.lora.tensors(version.fetch())
+                if version
+                else {name: torch.zeros_like(parameter) for name, parameter in self.lora.parameters.items()}
+            )
+        return self.lora.swapped(self._versions[key])
 
 
 def _next_tokens(logits: Tensor, tokens: Sequence[int]) -> list[NextToken]:

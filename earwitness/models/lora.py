@@ -51,16 +51,24 @@ class Lora:
                 f"The adapter does not fit this model: {min(odd)[0]} is missing, extra or of another shape. "
                 "Give the model that it was trained on."
             )
-        for name, parameter in self.parameters.items():
-            parameter.copy_(torch.tensor(adapter.weights[name]))
+        for name, tensor in adapter.tensors().items():
+            self.parameters[name].copy_(tensor)
 
-    def export(self) -> Adapter:
-        weights = {name: value.detach().to("cpu", copy=True).numpy() for name, value in self.parameters.items()}
-        return Adapter(self.alpha, weights)
+    @torch.no_grad()
+    def export(self, dtype: torch.dtype = torch.float32) -> Adapter:
+        """In one copy from the device."""
+        flat = torch.cat([parameter.flatten() for parameter in self.parameters.values()]).to(dtype).cpu()
+        parts = self.unflatten(flat.view(torch.int16) if dtype == torch.bfloat16 else flat)
+        return Adapter(self.alpha, {name: part.numpy() for name, part in zip(self.parameters, parts, strict=True)})
+
+    def unflatten(self, flat: Tensor) -> list[Tensor]:
+        """Views in the parameters' shapes."""
+        parts = flat.split([parameter.numel() for parameter in self.parameters.values()])
+        return [part.view_as(parameter) for part, parameter in zip(parts, self.parameters.values(), strict=True)]
 
     def tensors(self, adapter: Adapter) -> dict[str, Tensor]:
         """An adapter of this shape, on this device."""
-        return {name: torch.tensor(adapter.weights[name]).to(value) for name, value in self.parameters.items()}
+        return {name: tensor.to(self.parameters[name]) for name, tensor in adapter.tensors().items()}
 
     @contextmanager
     def swapped(self, tensors: dict[str, Tensor]) -> Iterator[None]:

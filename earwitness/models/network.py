@@ -1,7 +1,7 @@
 """The weights of an audio-language model: an audio encoder, a transformers decoder and a head."""
 
 from abc import ABC, abstractmethod
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +16,8 @@ from earwitness.engine import Prompt
 from earwitness.models import attention
 from earwitness.models.attention import Attend, TreeAttention
 from earwitness.models.packing import Packed, pack
+from earwitness.prefetch import prefetch
+from earwitness.transfer import to_device
 
 CACHED_AUDIO_BYTES = 256 << 20
 """The audio side is frozen, so recent encodings are kept."""
@@ -35,7 +37,6 @@ class Network(nn.Module, ABC):
     def __init__(self, decoder: Any, head: nn.Linear, audio_id: int) -> None:
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
-        self._can_recompute = False
         decoder.config._attn_implementation = attention.NAME
 
     @cached_property
@@ -46,34 +47,41 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, waveform: np.ndarray) -> Tensor:
-        """One clip's [rows, ...]. Clips go one by one, so not even rounding depends on the batch."""
+        """One clip's [rows, ...]."""
+
+    def preprocess(self, waveform: np.ndarray) -> np.ndarray:
+        """The part of encoding that the host does. It runs on the threads that read clips."""
+        return waveform
+
+    def encode_batch(self, preprocessed: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        """Override this and `preprocess` to encode several clips in one pass."""
+        return [self.encode(waveform) for waveform in preprocessed]
 
     @property
     def device(self) -> torch.device:
         return self.head.weight.device
 
-    def recompute_activations(self, on: bool) -> None:
-        if on and not self._can_recompute:
-            self.decoder.activation_checkpointing_enable()
-            self._can_recompute = True
-        if on != self.decoder.training:
-            self.decoder.train(on)  # Checkpointing works only in this mode. Our attention has no dropout.
-
-    def activation_bytes(self, tokens: int) -> int:
-        """About what a backward pass keeps if nothing is recomputed."""
-        config = self.decoder.config
-        numbers = config.num_hidden_layers * (12 * config.hidden_size + 4 * config.intermediate_size)
-        return tokens * numbers * self.head.weight.element_size()
+    def read(self, clips: Iterable[Clip]) -> Iterator[np.ndarray]:
+        return prefetch(lambda clip: self.preprocess(clip.load()), clips)
 
     @torch.no_grad()
     def batch(self, prompts: Sequence[Prompt]) -> Batch:
-        """Pack prompts, encoding each distinct clip once."""
-        encoded = {}
-        for clip in dict.fromkeys(part for prompt in prompts for part in self._parts(prompt.clip)):
-            encoded[clip] = self.heard[clip] if clip in self.heard else self.encode(clip.load())
+        """Pack prompts, encoding each distinct clip once.
+
+        Clips go one by one, so that not even the rounding of what is cached depends on the batch.
+        """
+        clips = self.clips_of(prompts)
+        encoded = {clip: self.heard[clip] for clip in clips if clip in self.heard}
+        missing = [clip for clip in clips if clip not in encoded]
+        for clip, preprocessed in zip(missing, self.read(missing), strict=True):
+            (encoded[clip],) = self.encode_batch([preprocessed])
             with suppress(ValueError):  # It is larger than the whole cache.
                 self.heard[clip] = encoded[clip]
-        return self.batch_encoded(prompts, encoded)
+        return self.batch_encoded(prompts, {clip: encoded[clip] for clip in clips})
+
+    def clips_of(self, prompts: Iterable[Prompt]) -> list[Clip]:
+        """The distinct clips that `batch_encoded` needs for these prompts."""
+        return list(dict.fromkeys(part for prompt in prompts for part in self._parts(prompt.clip)))
 
     def batch_encoded(self, prompts: Sequence[Prompt], encoded: dict[Clip, Tensor]) -> Batch:
         ends = np.cumsum([len(rows) for rows in encoded.values()])
@@ -104,19 +112,24 @@ class Network(nn.Module, ABC):
         whole, with_rest = (places[part] for part in parts)
         return np.concatenate([np.tile(whole, clip.samples // parts[0].samples), with_rest[len(whole) :]])
 
-    def forward(self, batch: Batch, attend: Attend | None = None) -> Tensor:
+    def forward(self, batch: Batch, attend: Attend | None = None, **to_layers: Any) -> Tensor:
         """Final hidden states, [tokens, width]."""
-        ids, positions = (torch.from_numpy(x).to(self.device) for x in (batch.packed.ids, batch.packed.positions))
-        slots = torch.nonzero(ids < 0)[:, 0]
-        embeddings = self.decoder.embed_tokens(ids.clamp(min=0))
-        inputs = self.hear(embeddings, slots, batch.audio[-1 - ids[slots]])
-        return self.decode(positions, attend or TreeAttention(batch.packed, self.device), **inputs)
+        packed = batch.packed
+        places = np.flatnonzero(packed.ids < 0)
+        ids, positions, slots, rows = (
+            to_device(array, self.device)
+            for array in (packed.ids.clip(min=0), packed.positions, places, -1 - packed.ids[places])
+        )
+        inputs = self.hear(self.decoder.embed_tokens(ids), slots, batch.audio[rows])
+        if attend is None and "tree_mask" not in to_layers:
+            attend = TreeAttention(packed, self.device)
+        return self.decode(positions, attend, **inputs, **to_layers)
 
     def hear(self, embeddings: Tensor, slots: Tensor, audio: Tensor) -> dict[str, Any]:
         """The decoder's inputs once the rows of `audio` take their `slots` in [tokens, width] embeddings."""
         return {"inputs_embeds": embeddings.index_copy(0, slots, audio.to(embeddings.dtype))[None]}
 
-    def decode(self, positions: Tensor, attend: Attend, **inputs: Any) -> Tensor:
+    def decode(self, positions: Tensor, attend: Attend | None, **inputs: Any) -> Tensor:
         dtype = self.head.weight.dtype
         # LoRA stays in float32 beside a bfloat16 base; autocast runs its products in bfloat16 too.
         with torch.autocast(self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):

@@ -22,6 +22,12 @@ class Packed:
     paths: list[np.ndarray]
     """For each sequence, where each of its tokens is stored."""
 
+    def padded(self, size: int) -> "Packed":
+        """With tokens added that see only themselves, and that no other sees."""
+        added = np.arange(len(self.ids), size)
+        ids, positions = (np.pad(array, (0, len(added))) for array in (self.ids, self.positions))
+        return Packed(ids, positions, np.concatenate([self.ends, added + 1]), self.paths)
+
 
 def pack(sequences: Sequence[np.ndarray]) -> Packed:
     paths = [np.empty(0, np.int64)] * len(sequences)

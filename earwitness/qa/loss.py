@@ -1,6 +1,6 @@
 """From examples to a loss, on the fast path. This needs only torch and a network."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,65 +8,66 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from earwitness.engine import Prompt
+from earwitness.memory import Limits
 from earwitness.models.network import Batch, Network
-from earwitness.models.packing import within_budget
 from earwitness.products import linear
 from earwitness.qa.examples import Example, Objective
+from earwitness.transfer import to_device
 
 MAX_RATIO = 2.0
-LOGITS_AT_ONCE = 1 << 24
-
-
-def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[Sequence[Example]]:
-    return (examples[some] for some in within_budget([example.tokens for example in examples], tokens))
+Reference = Callable[[], AbstractContextManager[None]]
+"""Inside `reference()`, the network computes the model that the KL term is measured from."""
 
 
 def policy_loss(
     network: Network,
     examples: Sequence[Example],
     objective: Objective,
-    reference: Callable[[], AbstractContextManager[None]] | None = None,
-) -> tuple[Tensor, dict[str, float]]:
+    reference: Reference | None = None,
+    *,
+    pack: Callable[[Sequence[Prompt]], Batch] | None = None,
+    forward: Callable[[Batch], Tensor] | None = None,
+    logit_rows: int = Limits.logit_rows,
+) -> tuple[Tensor, dict[str, Tensor]]:
     """These examples' share of the step's loss, and sums over their target tokens for the log.
 
-    Inside `reference()`, the network must compute the model that the KL term is measured from.
+    Nothing here waits for the device. `pack` and `forward` stand in for the network's own.
     """
     pairs = [(example.prompt, target) for example in examples for target in example.targets]
-    targets = [target for _, target in pairs]
-    batch = network.batch([prompt.followed_by(target.ids[:-1]) for prompt, target in pairs])
-    rows = [path[-len(target.ids) :] for path, target in zip(batch.packed.paths, targets, strict=True)]
-    predictions = np.stack([np.concatenate(rows), np.concatenate([target.ids for target in targets])])
+    targets, device = [target for _, target in pairs], network.device
+    batch = (pack or network.batch)([prompt.followed_by(target.ids[:-1]) for prompt, target in pairs])
+    places = [path[-len(target.ids) :] for path, target in zip(batch.packed.paths, targets, strict=True)]
+    # Each column is a packed position and its next token. Equal ones are computed once.
+    predictions = np.stack([np.concatenate(places), np.concatenate([target.ids for target in targets])])
+    distinct, inverse = np.unique(predictions, axis=1, return_inverse=True)
+    (rows, tokens), index = to_device(distinct, device), to_device(inverse.ravel(), device)
+
+    def logprobs_and_entropy() -> list[Tensor]:
+        hidden = (forward or network)(batch).index_select(0, rows)
+        return [x.index_select(0, index) for x in _FrozenHead.apply(hidden, network.head.weight, tokens, logit_rows)]
 
     def per_token(values: Sequence[float]) -> Tensor:
-        return torch.tensor(np.repeat(values, [len(t.ids) for t in targets]), dtype=torch.float32).to(network.device)
+        return to_device(np.repeat(values, [len(target.ids) for target in targets]).astype(np.float32), device)
 
     if objective.kl_weight:
         assert reference is not None
         with reference():
-            anchor, _ = _logprobs(network, batch, predictions)
-    logprobs, entropy = _logprobs(network, batch, predictions)
-    sums = {"tokens": torch.tensor(len(logprobs)), "entropy": entropy.sum()}
+            anchor, _ = logprobs_and_entropy()
+    logprobs, entropy = logprobs_and_entropy()
+    sums = {"tokens": entropy.new_full((), len(entropy)), "entropy": entropy.sum()}
     losses = -per_token([target.advantage for target in targets]) * logprobs
     if targets[0].sampler_logprobs is not None:
-        sampled = [value for target in targets for value in target.sampler_logprobs or ()]
-        drift = logprobs.detach() - torch.tensor(sampled, device=network.device)
+        sampled = np.concatenate([target.sampler_logprobs or () for target in targets], dtype=np.float32)
+        drift = logprobs.detach() - to_device(sampled, device)
         sums["gap"] = drift.abs().sum()
         if objective.stale:
             losses = losses * drift.exp().clamp(max=MAX_RATIO)
     if objective.kl_weight:
         kl = (anchor - logprobs).exp() - (anchor - logprobs) - 1
-        losses, sums["kl"] = losses + objective.kl_weight * kl, kl.sum()
+        losses, sums["kl"] = losses + objective.kl_weight * kl, kl.detach().sum()
     loss = (losses * per_token([1 / len(target.ids) for target in targets])).sum() / objective.completions
-    return loss, {name: value.item() for name, value in (sums | {"loss": loss}).items()}
-
-
-def _logprobs(network: Network, batch: Batch, predictions: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Log-prob and entropy for each column (packed position, next token). Equal columns are computed once."""
-    distinct, places = np.unique(predictions, axis=1, return_inverse=True)
-    (rows, tokens), index = torch.from_numpy(distinct).to(network.device), torch.from_numpy(places.ravel())
-    hidden = network(batch).index_select(0, rows)
-    logprobs, entropy = _FrozenHead.apply(hidden, network.head.weight, tokens)
-    return logprobs.index_select(0, index.to(network.device)), entropy[index]
+    return loss, sums | {"loss": loss.detach()}
 
 
 class _FrozenHead(torch.autograd.Function):
@@ -77,9 +78,8 @@ class _FrozenHead(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, tokens: Tensor, size: int) -> tuple[Tensor, Tensor]:
         chosen, entropy, jacobian = [], [], []
-        size = max(1, LOGITS_AT_ONCE // len(head))
         for rows, ids in zip(hidden.split(size), tokens[:, None].split(size), strict=True):
             logprobs = linear(rows, head).log_softmax(dim=-1, dtype=torch.float32)
             probabilities = logprobs.exp()
@@ -88,6 +88,8 @@ class _FrozenHead(torch.autograd.Function):
             if ctx.needs_input_grad[0]:
                 slope = probabilities.neg_().scatter_add_(1, ids, probabilities.new_ones(ids.shape))
                 jacobian.append(linear(slope.to(head.dtype), head.T))
+                del slope
+            del logprobs, probabilities  # Or they would stand beside the next chunk's.
         if jacobian:
             ctx.save_for_backward(torch.cat(jacobian))
         outputs = torch.cat(chosen), torch.cat(entropy)
@@ -95,6 +97,6 @@ class _FrozenHead(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
         (jacobian,) = ctx.saved_tensors
-        return (gradient[:, None] * jacobian).to(jacobian.dtype), None, None
+        return (gradient[:, None] * jacobian).to(jacobian.dtype), None, None, None

@@ -5,17 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from actors.compute import Compute
-from actors.crew import hire
 from actors.engines import publish
+from actors.workers import place, start_engines
+from earwitness.adapters import Adapter
 from earwitness.engine import AdapterVersion, Sampling
+from earwitness.errors import UserError
+from earwitness.memory import Workload
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.models.lora import Lora
 from earwitness.qa.examples import Example, Objective, Target
 from earwitness.qa.loss import policy_loss
 from tests.helpers import CLIPS, EXPECTED, VLLM_PYTHON, local_version, needs_vllm, published_like, scaled
+from trainers.agreement import compare_with_prefill
 
 pytestmark = needs_vllm
 TOKENS = list(range(0, 512, 4))
@@ -28,8 +33,9 @@ def call(engine, method, *args):
 @contextmanager
 def start_vllm(family):
     compute = Compute(device="cpu", engine="vllm", engine_python=VLLM_PYTHON, compile=False, wait_seconds=30)
-    with hire(family.model, compute, max_tokens=1024, lora_rank=16, engines=1) as crew:
-        yield lambda *args, function=call: crew.engines.ask(0, function, *args)
+    workload = Workload(prompt_tokens=1000, completion_tokens=24, lora_rank=16)
+    with place(family, compute, workload, 1) as placement, start_engines(family, placement, workload) as engines:
+        yield lambda *args, function=call: engines.ask(0, function, *args)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +69,35 @@ def test_samples_agree_with_the_learner_across_swaps_on_warm_caches(vllm, prompt
         _, sums = policy_loss(network, [Example(prompts[1], targets)], Objective(1))
         assert sums["gap"] / sums["tokens"] < 1e-4
         assert (len({target.ids for target in targets}) > 12) == (temperature > 0)
+
+
+def test_prompts_that_join_a_running_batch_come_back_in_order(vllm, family):
+    prompts = [family.prompt(f"Is it {n}?", CLIPS[1].cropped(4.1 + n % 3)) for n in range(70)]
+    for scored, wanted in zip(
+        vllm("score", prompts, TOKENS, None), TransformersEngine(family).score(prompts, TOKENS), strict=True
+    ):
+        np.testing.assert_allclose(scored.logprobs, wanted.logprobs, rtol=0, atol=1e-3)
+
+
+def test_a_clip_that_cannot_be_read_leaves_no_request_behind(vllm, prompts):
+    lost = replace(prompts[0], clip=replace(prompts[0].clip, path="/nowhere/lost.wav"))
+    with pytest.raises(UserError, match=r"lost\.wav"):
+        vllm("sample", [*prompts, lost], Sampling(2, 4), None)
+    assert not vllm(function=has_requests)
+
+
+def has_requests(engine):
+    return engine.llm.llm_engine.has_unfinished_requests()
+
+
+def test_an_adapter_in_bfloat16_is_the_rounded_one_and_decoding_equals_prefill(vllm, prompts, network, adapter):
+    halved = Lora(network, adapter).export(torch.bfloat16)
+    rounded = Adapter(adapter.alpha, {name: tensor.float().numpy() for name, tensor in halved.tensors().items()})
+    (letters, gap), (wanted, _) = (
+        vllm(prompts[1], publish(weights), function=compare_with_prefill) for weights in (halved, rounded)
+    )
+    np.testing.assert_allclose(letters, wanted, rtol=0, atol=1e-5)
+    assert gap < 1e-4
 
 
 def test_silence_reaches_the_model(vllm, prompts):

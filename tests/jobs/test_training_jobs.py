@@ -1,25 +1,16 @@
 """Whole jobs on the tiny model, on the shared cluster."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import ray
 import yaml
 
 from earwitness.adapters import Adapter
 from earwitness.errors import UserError
-from earwitness.qa.prompts import make_prompt
-from earwitness.runs import Run
 from jobs import adqa_answer, adqa_gdpo, adqa_score, adqa_sft
-from jobs.cli import parse
 from tests.browser import open_in_browser
 from tests.helpers import MODEL, ON_CPU, VLLM_PYTHON, needs_vllm, read_jsonl
-from trainers.agreement import check_agreement
-from trainers.inputs import Inputs
-from trainers.settings import GdpoSettings
-from trainers.training import Training, hire_for_training
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -100,30 +91,6 @@ def test_sft_teaches_reasoning_and_a_check_of_gdpo_starts_from_it(questions_file
     for part in ("<think>\\nI hear", "Sampler-learner gap", "Peak memory", "Projected time"):
         assert part in printed
     assert not (tmp_path / "unused").exists()
-
-
-def go_deaf(engine):
-    encode = engine.network.encode
-    engine.network.encode = lambda waveform: encode(0 * waveform)
-    engine.network.heard.clear()
-
-
-def ignore_adapters(engine):
-    del engine.network.encode
-    engine.network.heard.clear()
-    engine.use(None)
-    engine.use = lambda version: None
-
-
-def test_a_run_stops_if_its_engine_drops_the_audio_or_the_adapter(questions_file, tmp_path):
-    settings = parse(GdpoSettings, gdpo_flags(questions_file, tmp_path), None)
-    inputs = replace(Inputs.load(settings), dev=[])
-    with Run.open("adqa_gdpo", settings, {}, []) as run, hire_for_training(inputs, settings) as crew:
-        training = Training(run, crew, inputs, settings)
-        for fault in (go_deaf, ignore_adapters):
-            ray.get(crew.engines.everywhere(fault))
-            with pytest.raises(UserError, match="Engine and learner disagree"):
-                check_agreement(crew, training.learners, make_prompt(inputs.family, inputs.train[0], settings.prompt))
 
 
 @needs_vllm

@@ -17,13 +17,16 @@ class Qwen25Omni(Omni):
         self.longest_seconds = self.extractor.chunk_length
         self.window_samples = 2 * self.thinker_config.audio_config.n_window * self.extractor.hop_length
 
-    def rows(self, samples: int) -> int:
-        return (math.ceil(samples / self.extractor.hop_length) + 1) // 4
+    def frames(self, samples: int) -> int:
+        return math.ceil(samples / self.extractor.hop_length)
+
+    def rows(self, frames: int) -> int:
+        return (frames + 1) // 4
 
     def mel(self, waveform: np.ndarray) -> np.ndarray:
         # The processor pads every clip to 300 s. Zeros past one more window change no frame that is kept.
         length = min(len(waveform) + 2 * self.extractor.n_fft, self.extractor.n_samples)
-        return self.extract(waveform, max_length=length)[:, : math.ceil(len(waveform) / self.extractor.hop_length)]
+        return self.extract(waveform, max_length=length)[:, : self.frames(len(waveform))]
 
 
 FAMILY = Qwen25Omni

@@ -21,17 +21,20 @@ class Qwen3Omni(Omni):
             "<|audio_start|><|audio_pad|><|audio_end|>"
         )
 
-    def rows(self, samples: int) -> int:
+    def frames(self, samples: int) -> int:
+        return samples // self.extractor.hop_length
+
+    def rows(self, frames: int) -> int:
         chunk = 2 * self.thinker_config.audio_config.n_window
-        chunks, frames = divmod(samples // self.extractor.hop_length, chunk)
-        return chunks * math.ceil(chunk / 8) + math.ceil(frames / 8)
+        chunks, rest = divmod(frames, chunk)
+        return chunks * math.ceil(chunk / 8) + math.ceil(rest / 8)
 
     def mel(self, waveform: np.ndarray) -> np.ndarray:
         return self.extract(waveform, padding=True, truncation=False)
 
     def vllm_request(self, prompt: Prompt) -> dict[str, Any]:
         """vLLM pads a last part of a frame, which transformers drops, and could so make one token more."""
-        request, whole = super().vllm_request(prompt), prompt.clip.samples // self.extractor.hop_length
+        request, whole = super().vllm_request(prompt), self.frames(prompt.clip.samples)
         request["multi_modal_data"]["audio"] = request["multi_modal_data"]["audio"][: whole * self.extractor.hop_length]
         return request
 

@@ -11,10 +11,10 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 from earwitness.adapters import Adapter
 from earwitness.audio import Clip
 from earwitness.engine import AdapterVersion, Engine, Sampling
-from earwitness.models import decoding, local_engine
+from earwitness.models import decoding
 from earwitness.models.family import open_model
-from earwitness.models.local_engine import TransformersEngine
-from earwitness.models.lora import FusedLinear
+from earwitness.models.local_engine import SharedEngine, TransformersEngine
+from earwitness.models.lora import FusedLinear, Lora
 from earwitness.qa.examples import Example, Objective, Target
 from earwitness.qa.loss import policy_loss
 from tests.helpers import CLIPS, local_version, plain_logprobs, scaled, write_noise
@@ -100,6 +100,14 @@ def test_each_version_is_fetched_once_and_a_warm_engine_equals_a_cold_one(family
     assert fetched == ["first", "other", "narrow"]
 
 
+def test_an_engine_on_a_learners_weights_serves_any_version(family, network, engine, prompts, adapter):
+    lora = Lora(network, scaled(adapter, 3))
+    shared, sampling = SharedEngine(family, network, lora), Sampling(completions=3, max_tokens=4)
+    for version in (local_version("a", adapter), None, local_version("b", scaled(adapter, -1))):
+        assert shared.sample(prompts, sampling, version) == engine.sample(prompts, sampling, version)
+    np.testing.assert_equal(lora.export().weights, scaled(adapter, 3).weights)
+
+
 def test_a_rewritten_file_is_heard_anew(family, engine, tmp_path):
     heard = []
     for seed in (1, 2, 1):
@@ -109,9 +117,9 @@ def test_a_rewritten_file_is_heard_anew(family, engine, tmp_path):
     assert heard[0] == heard[2] != heard[1]
 
 
-def test_one_prefill_for_both_equals_scoring_and_then_writing(engine, prompts, monkeypatch):
+def test_one_prefill_for_both_equals_scoring_and_then_writing(engine, prompts):
     prompts, tokens = [*prompts, *(prompt.followed_by([7]) for prompt in prompts)], [32, 33]
-    monkeypatch.setattr(local_engine, "CACHED_TOKENS", 3 * max(len(prompt.ids) + 5 for prompt in prompts))
+    engine.cached_tokens = 3 * max(len(prompt.ids) + 5 for prompt in prompts)
     enough = [range(512 * (index % 3 == 0)) for index in range(len(prompts))]
     plain = Engine.reply(engine, prompts, tokens, enough, 5, None)
     for (scored, written), (wanted, text) in zip(engine.reply(prompts, tokens, enough, 5), plain, strict=True):

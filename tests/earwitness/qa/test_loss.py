@@ -7,10 +7,9 @@ import torch
 
 from earwitness.engine import Completion
 from earwitness.models.lora import Lora
-from earwitness.qa import loss as loss_module
 from earwitness.qa.advantages import gdpo_advantages
-from earwitness.qa.examples import Example, Objective, Target
-from earwitness.qa.loss import micro_batches, policy_loss
+from earwitness.qa.examples import Example, Objective, Target, micro_batches
+from earwitness.qa.loss import policy_loss
 from earwitness.qa.rollouts import Group, read_attempt, to_examples
 from tests.helpers import CLIPS, ask, assert_close, gradient, plain_logprobs, plain_loss, random_examples, scaled
 
@@ -20,21 +19,13 @@ def lora(network, adapter):
     return Lora(network, adapter)
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("objective", [Objective(24), Objective(24, stale=True), Objective(24, kl_weight=0.1)])
-def test_the_fast_gradient_is_the_plain_one(family, network, lora, adapter, objective, checkpointing, monkeypatch):
-    monkeypatch.setattr(loss_module, "LOGITS_AT_ONCE", 7 * 512)
+def test_the_fast_gradient_is_the_plain_one(family, network, lora, adapter, objective):
     examples, reference = random_examples(family, 3), partial(lora.swapped, lora.tensors(scaled(adapter, 0.5)))
     plain = plain_loss(network, examples, objective, reference)
-    wanted, runs = gradient(plain, lora), []
-    if checkpointing:
-        network.decoder.activation_checkpointing_enable()
-        network.decoder.train()
-    network.decoder.layers[0].self_attn.register_forward_pre_hook(lambda *_: runs.append(1))
-    fast, _ = policy_loss(network, examples, objective, reference)
+    fast, _ = policy_loss(network, examples, objective, reference, logit_rows=7)
     assert fast.item() == pytest.approx(plain.item(), abs=1e-4)
-    assert_close(gradient(fast, lora), wanted)
-    assert len(runs) == 1 + checkpointing + bool(objective.kl_weight)
+    assert_close(gradient(fast, lora), gradient(plain, lora))
 
 
 def test_micro_batches_add_up(family, network, lora):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig, Qwen3Config
 
 from earwitness.models.family import Family, Model
+from earwitness.models.sizes import Sizes, encoder_parameters
 from earwitness.models.sources import read_json
 
 if TYPE_CHECKING:
@@ -59,6 +60,16 @@ class MossAudio(Family):
             ids += [self.audio_id] * TOKENS_PER_MARKER
             ids += [DIGIT_ZERO + int(digit) for digit in str(marker * SECONDS_PER_MARKER)]
         return ids + [self.audio_id] * rest
+
+    @property
+    def sizes(self) -> Sizes:
+        audio = self.config["audio_config"]
+        language = Qwen3Config(**self.config["language_config"]).to_dict() | {"tie_word_embeddings": False}
+        taps = (audio.get("deepstack_encoder_layer_indexes") or [])[: self.config.get("deepstack_num_inject_layers")]
+        mlp = self.config["adapter_hidden_size"] * (2 * audio["output_dim"] + language["hidden_size"])
+        channels = audio["downsample_hidden_size"]
+        stem = channels * (18 * channels + audio["num_mel_bins"] // 8 * audio["d_model"])
+        return Sizes.of(language, stem + encoder_parameters(audio) + (1 + len(taps)) * mlp)
 
     def load(self, device: "torch.device", dtype: "torch.dtype") -> "Network":
         from earwitness.models.families.moss_audio.network import MossNetwork

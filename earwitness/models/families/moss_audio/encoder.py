@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import WhisperConfig
 from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
+
+from earwitness.transfer import to_device
 
 CHUNKS_AT_ONCE = 64
 """Bounds the stem's activations, which at the published size are 12 MB a chunk in bfloat16."""
@@ -56,22 +59,24 @@ class MossEncoder(nn.Module):
         weight = self.conv1.weight
         x = torch.stack([functional.pad(chunk, (0, max(extents) - chunk.shape[1])) for chunk in chunks])
         x = x[:, None].to(weight, memory_format=torch.channels_last)  # [chunks, 1, bins, frames]
-        extent = torch.tensor(extents, device=x.device)
+        extent = to_device(np.array(extents), x.device)
         for conv in (self.conv1, self.conv2, self.conv3):
             x, extent = functional.gelu(conv(x)), (extent + 1) // 2
             if min(extents) < max(extents):
                 # Past its extent a chunk must read zeros, as it would alone, whatever is batched with it.
                 x = x * _shorter_than(extent, x.shape[3])[:, None, None]
         x = self.stem_proj(x.permute(0, 3, 1, 2).flatten(2))  # [chunks, rows, width]
-        x = x + _sinusoids(*x.shape[1:]).to(x)
+        x = x + to_device(_sinusoids(*x.shape[1:]), x.device).to(x.dtype)
         lengths = [math.ceil(chunk.shape[1] / 8) for chunk in chunks]
-        real = _shorter_than(torch.tensor(lengths, device=x.device), x.shape[1])
+        real = _shorter_than(to_device(np.array(lengths), x.device), x.shape[1])
         tapped = []
         for index, layer in enumerate(self.layers):
             x = layer(x, real[:, None, None])
             if index in self.taps:
                 tapped.append(x)
-        return self.out_proj(torch.stack([self.layer_norm(x), *tapped], dim=2)[real]).split(lengths)
+        outputs = torch.stack([self.layer_norm(x), *tapped], dim=2)
+        rows = torch.cat([chunk[:length] for chunk, length in zip(outputs, lengths, strict=True)])
+        return self.out_proj(rows).split(lengths)
 
 
 def _shorter_than(lengths: Tensor, size: int) -> Tensor:

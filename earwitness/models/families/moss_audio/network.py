@@ -17,6 +17,7 @@ from earwitness.models.families.moss_audio.encoder import MossEncoder
 from earwitness.models.network import Network
 from earwitness.models.sources import read_json
 from earwitness.products import quicken
+from earwitness.transfer import to_device
 
 _STORED_AS = {"decoder": "language_model", "head": "lm_head"}
 
@@ -49,11 +50,19 @@ class MossNetwork(Network):
         quicken(self)
 
     def mel(self, waveform: np.ndarray) -> Tensor:
-        """[bins, frames] of the whole clip. The extractor's public call would pad or cut it to 30 s."""
-        return torch.from_numpy(self.extractor._torch_extract_fbank_features(waveform, str(self.device)))
+        """Whisper's [bins, frames] of the whole clip. Its extractor would cut that to 30 s, and wait for a GPU."""
+        size, hop, device = self.extractor.n_fft, self.extractor.hop_length, self.device
+        window = torch.hann_window(size, device=device)
+        spectrum = torch.stft(to_device(waveform, device).float(), size, hop, window=window, return_complex=True)
+        filters = to_device(self.extractor.mel_filters.astype(np.float32), device)
+        logs = (filters.T @ (spectrum[:, :-1].abs() ** 2).contiguous()).clamp(min=1e-10).log10()
+        return (logs.maximum(logs.max() - 8) + 4) / 4
 
     def encode(self, waveform: np.ndarray) -> Tensor:
-        return self.encode_mels([self.mel(waveform)])[0]
+        return self.encode_batch([waveform])[0]
+
+    def encode_batch(self, preprocessed: Sequence[np.ndarray]) -> list[Tensor]:
+        return self.encode_mels([self.mel(waveform) for waveform in preprocessed])
 
     def encode_mels(self, mels: Sequence[Tensor]) -> list[Tensor]:
         """Each clip's [rows, 1 + DeepStack layers, width]: embeddings, then what each layer has added."""
