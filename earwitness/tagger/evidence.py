@@ -57,7 +57,7 @@ def _words(finding: Finding) -> str:
     lines = [
         f"{word['word']} ({word['start']:.1f}-{word['end']:.1f} s, {word['hertz']:.0f} Hz"
         f"{' rising' if word['semitones_rise'] > 2 else ' falling' if word['semitones_rise'] < -2 else ''}"
-        f", {word['decibels'] - usual:+.0f} dB)"
+        f", {word['decibels'] - usual:+z.0f} dB)"
         for word in words
     ]
     return "Words, with time, pitch and relative loudness: " + _listed(lines)

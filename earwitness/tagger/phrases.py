@@ -10,7 +10,7 @@ THEORY = (
     r"locrian|octave|unison|tritone|perfect (?:fourth|fifth)|cadence|duple|triple|quadruple"
 )
 
-_RECORDING = r"(?:audio|clip|recording|excerpt|segment|sample|file|speech)"
+_RECORDING = r"(?:audio|clip|recording|excerpt|segment|sample|file|speech|scene)"
 _TALK = r"(?:conversation|dialog(?:ue)?|discussion|talk|chat|interview|debate|exchange|call|meeting|podcast|argument)"
 _SPEAKERS = r"(?:speakers?|talkers|voices|interlocutors)"
 _PEOPLE = (
@@ -21,14 +21,18 @@ _SPEAK = r"(?:speak(?:s|ing)?|spoke|talk(?:s|ed|ing)?|chat(?:ting)?|convers(?:e|
 
 # All that follows "how many people" must be about the recording. "... can the hall seat" is about what was said.
 _TAKE_PART = (
-    rf"(?:(?:were|did|could)(?: you| be)? {_SPEAK}|{_SPEAK}|tak(?:e|es|ing) (?:part|turns)|having|"
-    r"participat\w+|join(?:s|ing)?|involved|engaged?|present|appear(?:ing)?|featured?|contribut\w+|contain|"
-    r"include|occur|identif\w+|detect\w*|distinguish\w*|count|(?:to|with) (?:each other|one another)|in total|in all|"
-    r"at (?:least )?once|at the same time|are|is|can|be|do|does|you|we|there|that|who|here|altogether|overall|\w+ly|"
+    rf"(?:(?:were|did|could)(?: you| be)? {_SPEAK}|{_SPEAK}|tak(?:e|es|ing) (?:part|turns)|having|participat\w+|"
+    r"join(?:s|ing)?|involved|engaged?|present|appear(?:ing)?|featured?|contribut\w+|contain|include|occur|"
+    r"says? (?:some|any)thing|ha(?:ve|s) a speaking \w+|identif\w+|detect\w*|distinguish\w*|count|think|seem|to be|"
+    r"(?:to|with) (?:each other|one another)|in total|in all|at (?:least )?once|at the same time|provided|given|"
+    r"are|is|can|be|do|does|you|we|there|that|who|here|altogether|overall|\w+ly|of speech|"
     r"(?:(?:in|on|to|during|throughout|within|from|across) )?(?:the|this|that|a)(?: \w+){0,2} "
-    rf"(?:{_RECORDING}|{_TALK})(?: have)?)"
+    rf"(?:{_RECORDING}|{_TALK}|seconds)(?: have)?)"
 )
-_END = r"(?=\s*(?:[?.,:;(]|$)| (?:before|after|while|when|including|excluding|besides|apart|other than|based|and)\b)"
+_END = (
+    r"(?=\s*(?:[?.:;(]|$)|,? (?:before|after|while|when|including|excluding|besides|apart|other than|based|judging|"
+    r"between|by|and)\b)"
+)
 _HERE = rf"(?: {_TAKE_PART})*{_END}"
 
 # Words that may stand before the thing asked for. In "which mode does the instrument play", that thing is the mode.
@@ -42,8 +46,9 @@ _ASKS_FOR = (
 )
 _PLACE = r"(?:environment|setting|location|scene|surroundings|venue)"
 
-_STRESS = r"(?:(?:un)?stress(?:ed|es|ing)?|emphas[ie]s|emphasi[sz]\w+|emphatic\w*|accented|accentuat\w+|prominen\w+)"
+_STRESS = r"(?:(?:un)?stress(?:ed|es|ing)?|emphas[ie]s|emphasi[sz]\w+|emphatic\w*|accented|accentuat\w+|prominence)"
 _UNIT = r"(?:words?|syllables?|phonemes?|vowels?|phrases?|sentences?|utterances?|pronunciation)"
+_MEANING = r"(?:mean|impl[iy]|infer|inten[dt]|suggest|convey|indicat|signal|tell|contrast|correct)\w*"
 _QUOTE = "[\"'\N{LEFT SINGLE QUOTATION MARK}\N{LEFT DOUBLE QUOTATION MARK}]"
 
 CUES = {
@@ -57,6 +62,8 @@ CUES = {
     "speaker_turns": [
         rf"{_HOW_MANY} (?:{_SPEAKERS}|turns){_HERE}",
         rf"{_HOW_MANY} {_PEOPLE} {_TAKE_PART}{_HERE}",
+        rf"{_HOW_MANY} (?:{_SPEAKERS}|{_PEOPLE}) (?:are|is|can be|[a-z]+ you) (?:talking|speaking|heard|hear|audible)",
+        rf"how many of the {_SPEAKERS} are (?:{_PEOPLE}|male|female)",
         rf"{_HOW_MANY} turns (?:does|do|did)(?: \w+){{1,2}} (?:{_SPEAKERS}|{_PEOPLE}) (?:take|have|get){_HERE}",
         r"(?:speaking|speaker|conversation|conversational|dialogue) (?:turns|changes(?! (?:the|his|her|their)))",
         rf"speakers? (?:change|switch|alternate|take turns){_HERE}",
@@ -69,7 +76,7 @@ CUES = {
         r"where(?: \S+){0,6}? (?:taking place|take place|happening|recorded|occurring)",
     ],
     "music_detail": [
-        rf"{_ASKS_FOR} (?:instruments?|instrumentation|genres?)",
+        rf"{_ASKS_FOR} (?:instruments?|instrumentation|genres?)(?!'s)",
         r"(?:genre|style|type|kind) of (?:the |this )?(?:music|song|track|vocals?|vocalist|singing)",
         r"(?:musical|vocal|singing) (?:style|genre|delivery|performance)",
         r"(?:sound texture|texture of the (?:sound|audio|music))",
@@ -77,12 +84,15 @@ CUES = {
     ],
     "prosody": [
         rf"{_UNIT}\b.* (?:{_STRESS}|loudest|(?:highest|lowest)[ -]pitch(?:ed)?)",
+        r"(?:words?|syllables?)\b.* (?:most (?:prominent|force\w*)|stands? out|(?:main|pitch|primary) accent)",
+        rf"(?:which (?:name|number|digit|letter|noun|verb|adjective|pronoun|part)s?\b.*|what is) {_STRESS}(?! of)",
         rf"{_STRESS}\b.* {_UNIT}",
         rf"{_STRESS}(?: \w+)? {_QUOTE}\w+",
         r"(?:stress|emphasis) (?:placement|patterns?|positions?|shifts?|falls?|lies?|lands?|(?:is )?(?:placed|put))",
         r"(?:contrastive|primary|secondary|lexical|vocal|tonic|nuclear|spoken) (?:stress|emphasis)",
         r"(?:placement|pattern|position|shift|use|choice) (?:of|in) (?:the )?(?:stress|emphasis)",
-        r"(?:the|this|'s|his|her) (?:stress|emphasis)(?: \w+){0,3} (?:suggest|impl|convey|indicat|signal|mean|tell)\w*",
+        rf"(?:stress|emphasis)\b.* {_MEANING}|{_MEANING}\b.* (?:stress|emphasis)",
+        r"(?:based on|judging (?:by|from)|listen\w* to) (?:the|his|her)(?: \S+)? (?:stress|emphasis)",
         rf"where(?: \w+){{1,5}} (?:stress|emphasis)(?: \w+)?{_END}",
         rf"(?:stress|emphasis) (?:in|of) (?:this|the) {_RECORDING}",
         r"(?:intonation|prosody|prosodic|speaking rate|speech rate)",
@@ -111,7 +121,7 @@ VETOES = {
     "music_detail": [
         _REPORTED,
         r"chords?|key|bpm|beats per|not|lyrics|harmonic|role|effect|similarities",
-        r"(?:what|which)(?: is the)? (?:mode|scale|interval|notes?|met(?:er|re)|time signature|octave|cadence)",
+        r"(?:what|which)(?: is the)? (?:mode|scale|interval|notes?|met(?:er|re)|time signature|octave|cadence)|tuning",
         r"(?:surgical|medical|dental|financial|scientific|measuring|legal) instruments?|books?|novels?",
         r"genres? of (?:the |this )?(?:film|movie|story|game|show)s?|(?:film|movie|literary) genres?",
     ],
@@ -119,15 +129,17 @@ VETOES = {
         _REPORTED,
         MUSIC,
         r"(?:under|feels?|feeling|causes?|causing|(?:cause|source|sign|level)s? of|(?:cope|deal)s? with) stress\w*",
-        r"stress(?:ed)? (?:out|levels?|about)|(?:he|she|speaker|man|woman) (?:is|was|seems|sounds) stressed",
+        r"stress(?:ed)? (?:out|levels?|about|relief|management)|(?:job|work|exam|emotional|mental|financial) stress",
+        r"(?:he|she|speaker|man|woman)(?: is| was| seems?| sounds?| so| very)+ stressed",
+        r"(?:is|was) (?:he|she|the (?:speaker|man|woman)) stressed",
         r"words? (?:best )?describes? (?:the |his |her )?(?:\S+ )?(?:mood|feelings?)",
-        rf"{_STRESS} (?:the (?:importance|need|value)|that)",
+        rf"{_STRESS} (?:the (?:importance|need|value)|that)|(?:point|idea|message|theme|topic)s?\b.* {_STRESS}",
     ],
     "silence": [
         _REPORTED,
         MUSIC,
         # A pause that is filled with "er" is speech to a voice detector.
-        r"(?:filled|voiced|vocali[sz]ed|verbal) pauses?|fillers?|disfluenc\w+",
+        r"(?:filled|voiced|vocali[sz]ed|verbal) pauses?|fillers?|disfluenc\w+|um+|uh+|erm?",
         r"(?:minute|moment)(?:'s|s'?| of|s of) silence|(?:press|hit|click)\w* pause",
     ],
 }
