@@ -45,7 +45,7 @@ def select_prompts(questions: Sequence[Question]) -> list[Question]:
 
 
 def _routes(questions: Sequence[Question], settings: Analyzers) -> dict[int, Route]:
-    routes = ((index, route(question.text, question.choices)) for index, question in enumerate(questions))
+    routes = ((index, route(question.text, question.texts)) for index, question in enumerate(questions))
     return {index: name for index, name in routes if name and name not in settings.without}
 
 

@@ -18,7 +18,7 @@ _CAPTIONS = {"background_scene": "The sound of {}", "music_detail": "Music with 
 def request(route: Route, question: Question) -> Request:
     if route not in _CAPTIONS:
         return Request(question.clip)
-    return Request(question.clip, tuple(sorted({_caption(route, choice) for choice in question.choices})))
+    return Request(question.clip, tuple(sorted({_caption(route, choice) for choice in question.texts})))
 
 
 def evidence(route: Route, question: Question, finding: Finding) -> str:
@@ -32,7 +32,7 @@ def _caption(route: Route, choice: str) -> str:
 
 
 def _matches(route: Route, question: Question, finding: Finding) -> str:
-    scored = {choice: finding["similarity"][_caption(route, choice)] for choice in question.choices}
+    scored = {choice: finding["similarity"][_caption(route, choice)] for choice in question.texts}
     ranked = sorted(scored, key=lambda choice: (-scored[choice], choice))
     return "Audio-text similarity: " + _listed([f'"{choice}" {scored[choice]:.2f}' for choice in ranked])
 

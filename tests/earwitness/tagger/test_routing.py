@@ -60,3 +60,11 @@ def test_precision_on_questions_that_the_rules_were_not_written_from():
         routed = [(name, label) for row, label in sample if (name := route(row["question"], row["choices"]))]
         assert len(routed) > len(sample) / 5
         assert sum(name == label for name, label in routed) / len(routed) >= 0.9
+
+
+def test_a_choices_own_label_is_in_neither_its_caption_nor_the_evidence():
+    question = ask(["A. Rain", "B. Wind"])
+    captions = request("background_scene", question).captions
+    assert captions == ("The sound of rain", "The sound of wind")
+    block = evidence("background_scene", question, {"similarity": dict(zip(captions, [0.1, 0.4], strict=True))})
+    assert block.endswith('"Wind" 0.40; "Rain" 0.10')
