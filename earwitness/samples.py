@@ -91,10 +91,9 @@ def _sample(row: Row, number: int, root: str) -> Sample:
 
 def _messages(turns: list[dict[str, Any]], clips: list[Clip], root: str) -> list[Message]:
     """Each place for audio that names no file takes the row's next clip."""
-    for turn in turns:
-        require(
-            turn.get("role") in ROLES, f"a message has the role {turn.get('role')!r}. Give one of {', '.join(ROLES)}."
-        )
+    roles = [as_text(turn.get("role")).strip().lower() for turn in turns]
+    for role in roles:
+        require(role in ROLES, f"a message has the role {role!r}. Give one of {', '.join(ROLES)}.")
     contents = [list(_parts(turn.get("content"), root)) for turn in turns]
     places, waiting = sum(parts.count(None) for parts in contents), iter(clips)
     require(
@@ -103,8 +102,8 @@ def _messages(turns: list[dict[str, Any]], clips: list[Clip], root: str) -> list
         "Give one file for each tag.",
     )
     return [
-        Message(turn["role"], tuple(part or next(waiting) for part in parts))
-        for turn, parts in zip(turns, contents, strict=True)
+        Message(role, tuple(part or next(waiting) for part in parts))
+        for role, parts in zip(roles, contents, strict=True)
     ]
 
 

@@ -45,7 +45,7 @@ def load(tmp_path, monkeypatch):
     "row",
     [
         ROW,
-        {"messages": [*TAGGED, {"role": "assistant", "content": "8.70"}], "audios": NAMES},
+        {"messages": [*TAGGED, {"role": "Assistant ", "content": "8.70"}], "audios": NAMES},
         {"prompt": TAGGED, "audios": NAMES, "reward_model": {"ground_truth": "8.70"}},
         {"prompt": parts({"audio": NAMES[0]}, {"path": NAMES[1]}), "solution": "8.70"},
         {"messages": parts({}, {"url": f"file://{FAULTS}/gsm.wav"}), "audio": NAMES[0], "solution": "8.70"},

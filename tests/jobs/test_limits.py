@@ -13,7 +13,7 @@ from earwitness.errors import UserError
 from tests.helpers import ROOT, write_noise
 
 ROW = {"id": "1", "audio": "a.wav", "question": "?", "choices": ["x", "y"], "answer": "x"}
-MOMENT = {"qid": 1, "query": "a dog", "vid": "a"}
+MOMENT = {"qid": 1, "query": "a dog", "vid": "a", "windows": [[n, n + 1] for n in range(1001)]}
 WATCHED = """import resource, subprocess, sys
 subprocess.run([sys.executable, "-m", "jobs", *sys.argv[1:]])
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
@@ -41,7 +41,7 @@ CASES = {
     "nested.json": (lambda path: path.write_text("[" * 1_000_000), "nested"),
     "choices.jsonl": (lambda path: path.write_text(json.dumps(ROW | {"choices": [1] * 100_000})), "Give 2 to 26"),
     "text.jsonl": (lambda path: path.write_text(json.dumps(ROW | {"question": "?" * 2_000_000})), "characters"),
-    "windows.jsonl": (lambda path: path.write_text(json.dumps(MOMENT | {"windows": [[0, 1]] * 1001})), "1000 windows"),
+    "windows.jsonl": (lambda path: path.write_text(json.dumps(MOMENT)), "1000 windows"),
     "large.yaml": (lambda path: sparse(path, 5 << 30), "over 1 MB"),
     "aliases.yaml": (laughs, "aliases"),
 }
