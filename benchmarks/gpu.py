@@ -29,6 +29,7 @@ from moment_step import castella, charades, steps, write_distilbert
 from timing import ratio, rounds, spread
 from workloads import PROMPT_TOKENS, moss_config, write_sharded_moss, write_short_questions
 
+from earwitness.moments.batches import Batch
 from earwitness.qa.mining import DIAGNOSTICS
 from earwitness.qa.questions import write_questions
 from earwitness.qa.stages import PROMPTS_A_BATCH
@@ -90,17 +91,19 @@ def watch_rows(command: Sequence[Any], run: Path) -> dict[int, float]:
     """Run a mining job, and give the time at which each count of finished questions was first seen."""
     seen: dict[int, float] = {}
     with subprocess.Popen(command, stdout=sys.stderr) as process:
-        while process.poll() is None:
+        while process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.05)
             for path in run.glob(f"{DIAGNOSTICS}*"):
                 with suppress(FileNotFoundError):  # The unfinished file goes once the whole one is there.
                     seen.setdefault(path.read_bytes().count(b"\n"), time.perf_counter())
-            time.sleep(0.05)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return {count: when for count, when in seen.items() if count and count % PROMPTS_A_BATCH == 0}
 
 
 def time_retrieval(folder: Path, device: str, small: bool) -> None:
+    cases: dict[str, tuple[Any, Batch]]
     if small:
         text_model = write_distilbert(f"{folder}/text", n_layers=1, vocab_size=100, dim=48, hidden_dim=48)
         sfabd, batch = charades(text_model, 2)

@@ -89,6 +89,8 @@ def colocate_vllm(work: dict[str, Any], model: Any, tokenizer: Any) -> dict[str,
         "vllm_mode": "colocate",
         "vllm_gpu_memory_utilization": VLLM_MEMORY,
         "vllm_max_model_length": work["prompt_tokens"] + work["tokens"],
+        # Its quickest setting. With the correction, vLLM must also return every token's top-k and top-p candidates.
+        "vllm_importance_sampling_correction": False,
     }
 
 
