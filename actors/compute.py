@@ -188,6 +188,6 @@ def with_memory(plan: Plan, sizes: Sizes, workload: Workload, memory: float, nod
         else:
             sampling = min((plans[device] for device in engines), key=lambda p: p.engine_peak, default=MemoryPlan())
             learning = min((plans[d] for d in learners), key=lambda p: p.learner_peak, default=MemoryPlan())
-            both = replace(learning, cached_tokens=sampling.cached_tokens, engine_peak=sampling.engine_peak)
-            return replace(plan, memory=both)
+            own = {name: getattr(sampling, name) for name in ("cached_tokens", "engine_peak", "vllm_bytes")}
+            return replace(plan, memory=replace(learning, **own))
     return replace(plan, shared_weights=True, memory=planner.shared(max(learners.values())))

@@ -42,7 +42,7 @@ class VllmEngine(Engine):
         self.family = family
         options = vllm_options(family, plan, workload)
         if plan.device == "cuda":
-            options["gpu_memory_utilization"] = plan.memory.engine_peak / gpu_memory()
+            options["gpu_memory_utilization"] = plan.memory.vllm_bytes / gpu_memory()
         folder = family.model.source.folder(weights=True)
         try:
             self.llm = LLM(model=str(folder), **options)

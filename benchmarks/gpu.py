@@ -26,8 +26,9 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
 from gdpo_step import COMPLETIONS, PHASES, Comparison, add_shared_flags, job_command
 from moment_step import castella, charades, steps, write_distilbert
+from shapes import moss_config
 from timing import ratio, rounds, spread
-from workloads import PROMPT_TOKENS, moss_config, write_sharded_moss, write_short_questions
+from workloads import PROMPT_TOKENS, write_sharded_moss, write_short_questions
 
 from earwitness.moments.batches import Batch
 from earwitness.qa.mining import DIAGNOSTICS

@@ -93,8 +93,10 @@ class MemoryPlan:
     """In the largest micro-batch."""
     cached_tokens: int = MOST_CACHED_TOKENS
     engine_peak: float = 0
-    """For vLLM, what it is given. It is 0 for an engine that shares a learner's weights."""
+    """It is 0 for an engine that shares a learner's weights."""
     learner_peak: float = 0
+    vllm_bytes: float = 0
+    """What vLLM is told to take. CUDA's context comes on top."""
 
 
 @dataclass(frozen=True)
@@ -147,14 +149,15 @@ class Planner:
             tokens = min(MOST_CACHED_TOKENS, self.workload.group_tokens + int(spare / self.sizes.cache(1)))
             held = self._engine_base + self._sampling(min(tokens, self._step_tokens))
             return MemoryPlan(cached_tokens=tokens, engine_peak=held)
+        wanted = self._least_engine + min(spare, self.sizes.cache(self._step_tokens) / self.tensor_parallel)
         if self.engine_share:
             peak = self._least_engine
         elif alone:
-            peak = max(self._least_engine, VLLM_ALONE * self.hardware.memory)
+            peak = max(wanted, min(self.hardware.usable, VLLM_ALONE * self.hardware.memory + self.hardware.runtime))
         else:
-            peak = self._least_engine + min(spare, self.sizes.cache(self._step_tokens))
+            peak = wanted
         tokens = (peak - self._engine_base - VLLM_OVERHEAD) * self.tensor_parallel / self.sizes.cache(1)
-        return MemoryPlan(cached_tokens=int(tokens), engine_peak=peak)
+        return MemoryPlan(cached_tokens=int(tokens), engine_peak=peak, vllm_bytes=peak - self.hardware.runtime)
 
     def _with_learner(self, plan: MemoryPlan, room: float) -> MemoryPlan:
         sizes, work, copies = self.sizes, self.workload, self._key_copies
@@ -211,7 +214,7 @@ class Planner:
         if not (self.vllm and self.hardware.cuda):
             return self._engine_base + self._sampling(self.workload.group_tokens)
         least = self._engine_base + VLLM_OVERHEAD + self.sizes.cache(self.workload.engine_tokens) / self.tensor_parallel
-        given = self.engine_share * self.hardware.memory if self.engine_share else least
+        given = self.engine_share * self.hardware.memory + self.hardware.runtime if self.engine_share else least
         require(
             given >= least,
             f"compute.engine_memory gives vLLM {given / 1e9:.1f} GB, less than the {least / 1e9:.1f} GB that it needs. "

@@ -1,6 +1,5 @@
 import os
 
-import huggingface_hub.constants
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -31,13 +30,6 @@ def pytest_runtest_setup(item):
 def device():
     """For the tests marked `gpu`, which can be rehearsed on a CPU."""
     return "cpu" if REHEARSING else "cuda"
-
-
-@pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Nothing that a test remembers reaches the user's cache. Downloaded models stay where they are."""
-    os.environ.setdefault("HF_HOME", huggingface_hub.constants.HF_HOME)
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

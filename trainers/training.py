@@ -16,12 +16,13 @@ from earwitness import checkpoints
 from earwitness.metrics import EVENTS, METRICS, Metrics
 from earwitness.qa.contrast import Mining
 from earwitness.qa.examples import Example, Objective
-from earwitness.qa.mining import DIAGNOSTICS, PAPER_SIZE, RESERVOIR, describe_mining, mine
+from earwitness.qa.mining import COPIES, DIAGNOSTICS, PAPER_SIZE, RESERVOIR, describe_mining, mine
 from earwitness.qa.questions import Question
 from earwitness.report import write_report
 from earwitness.report.qa import mining_sections, training_sections
 from earwitness.runs import Record, Run
 from earwitness.schedule import batch_indices
+from earwitness.uploads import as_submitted
 from trainers.dev import BEST, Dev
 from trainers.inputs import Inputs
 from trainers.settings import TrainingSettings
@@ -31,7 +32,7 @@ from trainers.workers import Workers, training_workers
 log = logging.getLogger(__name__)
 
 ADAPTER, ROLLOUTS = "adapter", "rollouts.jsonl"
-OUTPUTS = (ADAPTER, BEST, ROLLOUTS, METRICS, EVENTS, DIAGNOSTICS, RESERVOIR, checkpoints.FOLDER, "dev")
+OUTPUTS = (ADAPTER, BEST, ROLLOUTS, METRICS, EVENTS, DIAGNOSTICS, RESERVOIR, COPIES, checkpoints.FOLDER, "dev")
 _ON_THE_BAR = ("reward/total", "train/loss", "dev/accuracy")
 
 
@@ -129,7 +130,7 @@ class Training:
             verdict = self.dev.verdict(self.version)
             summary |= {"verdict": asdict(verdict), "best": self.dev.best()}
             sections |= self.dev.report_sections(verdict)
-        write_report(self.run, f"Training {self.settings.model}", **sections)
+        write_report(self.run, f"Training {as_submitted(str(self.settings.model))}", **sections)
         return self.run.finish(summary)
 
     def _end_step(self, last: bool) -> None:

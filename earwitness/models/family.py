@@ -17,6 +17,7 @@ from earwitness.errors import UserError, require
 from earwitness.models import families
 from earwitness.models.sizes import Sizes, encoder_parameters
 from earwitness.models.sources import Source, read_json
+from earwitness.uploads import as_submitted
 
 if TYPE_CHECKING:
     import torch
@@ -106,7 +107,7 @@ class Family(ABC):
         return Adapter.load(location)
 
     def save_adapter(self, adapter: Adapter, location: str, **notes: str) -> None:
-        adapter.save(location, self.decoder_path, self.model.source.name, **notes)
+        adapter.save(location, self.decoder_path, as_submitted(self.model.source.name), **notes)
 
     def prompt(self, text: str, clip: Clip, seed: int = 0) -> Prompt:
         audio = [self.audio_start, *self.audio_ids(clip.samples), self.audio_end]

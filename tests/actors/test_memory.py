@@ -63,7 +63,7 @@ def test_a_plan_fits_its_device_or_is_refused_with_need_and_supply(gigabytes, gp
 
 def test_what_the_user_sets_is_kept_or_refused():
     plan = plan_for(80, engine_memory=0.5, micro_batch_tokens=999, gradient_checkpointing=True)
-    assert (plan.memory.engine_peak, plan.memory.limits.micro_batch_tokens) == (40e9, 999)
+    assert (plan.memory.vllm_bytes, plan.memory.limits.micro_batch_tokens) == (40e9, 999)
     assert plan.memory.recomputed_layers == 36
     assert plan_for(80, share_weights=True).shared_weights
     assert plan_for(80, memory_gb=24).memory == plan_for(24).memory

@@ -63,13 +63,7 @@ class MossAudio(Family):
 
     @property
     def sizes(self) -> Sizes:
-        audio = self.config["audio_config"]
-        language = Qwen3Config(**self.config["language_config"]).to_dict() | {"tie_word_embeddings": False}
-        taps = (audio.get("deepstack_encoder_layer_indexes") or [])[: self.config.get("deepstack_num_inject_layers")]
-        mlp = self.config["adapter_hidden_size"] * (2 * audio["output_dim"] + language["hidden_size"])
-        channels = audio["downsample_hidden_size"]
-        stem = channels * (18 * channels + audio["num_mel_bins"] // 8 * audio["d_model"])
-        return Sizes.of(language, stem + encoder_parameters(audio) + (1 + len(taps)) * mlp)
+        return moss_sizes(self.config)
 
     def load(self, device: "torch.device", dtype: "torch.dtype") -> "Network":
         from earwitness.models.families.moss_audio.network import MossNetwork
@@ -79,6 +73,16 @@ class MossAudio(Family):
     def vllm_options(self) -> dict[str, Any]:
         processor = {**self._ids, "enable_time_marker": self.model.time_markers}
         return super().vllm_options() | {"mm_processor_kwargs": processor}
+
+
+def moss_sizes(config: dict[str, Any]) -> Sizes:
+    audio = config["audio_config"]
+    language = Qwen3Config(**config["language_config"]).to_dict() | {"tie_word_embeddings": False}
+    taps = (audio.get("deepstack_encoder_layer_indexes") or [])[: config.get("deepstack_num_inject_layers")]
+    mlp = config["adapter_hidden_size"] * (2 * audio["output_dim"] + language["hidden_size"])
+    channels = audio["downsample_hidden_size"]
+    stem = channels * (18 * channels + audio["num_mel_bins"] // 8 * audio["d_model"])
+    return Sizes.of(language, stem + encoder_parameters(audio) + (1 + len(taps)) * mlp)
 
 
 FAMILY = MossAudio
