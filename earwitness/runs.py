@@ -140,7 +140,9 @@ class Run:
             self.write(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
             return
         self._refuse_changes(settings, inputs, stored, format_1)
-        if not self.has(SUMMARY):
+        if self.has(SUMMARY):
+            log.info("This run had finished, with the settings in %s.", self.path(CONFIG))
+        else:
             self._note_resume(provenance.resume_record(settings, config, stored))
 
     def _refuse_changes(self, settings: Any, inputs: Digests, stored: Record, format_1: Callable[[], Digests]) -> None:

@@ -21,7 +21,7 @@ def refuse_unused(
     given = {
         name: unused[group]
         for name, value in values.items()
-        if (group := covering(name, unused)) and (covering(name, flags) or all(value != x.get(name) for x in passing))
+        if (group := covering(name, unused)) and (name in flags or all(value != x.get(name) for x in passing))
     }
     stored = stored_config(settings.out) if given and getattr(settings, "out", None) else None
     taken = by_name(settings, stored) if stored and stored["provenance"]["format"] == 1 else {}
