@@ -54,10 +54,12 @@ def main(arguments: Sequence[str]) -> None:
     from actors.cluster import connect
     from earwitness.report.qa import answer_sections
     from trainers.asking import Asked
+    from trainers.tagging import model_digests
 
     asked = Asked.load(settings, need_answers=False)
+    digests = asked.digests | (model_digests(asked.questions, settings.analyzers) if settings.tagger else {})
     outputs = (SCORES, EVIDENCE, *SUBMISSION_FILES)
-    with Run.open("adqa_answer", settings, asked.digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
+    with Run.open("adqa_answer", settings, digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
         if not (summary := run.summary):
             with connect():
                 questions = with_hints(run, asked, settings)

@@ -107,7 +107,7 @@ def _read(location: str) -> Member:
 
 def _scores(row: Row) -> Scores:
     """A row from another tool may have `logprobs` alone, which is one view."""
-    require(int(row.cells.get("format", FORMAT)) <= FORMAT, "a newer Earwitness wrote this. Upgrade this one.")
+    require(float(row.cells.get("format", FORMAT)) <= FORMAT, "a newer Earwitness wrote this. Upgrade this one.")
     choices = [as_text(choice) for choice in row.cells["choices"]]
     views = [_view(view, len(choices)) for view in row.cells.get("views") or [row.cells]]
     model, digest = as_text(row.cells["model"]), as_text(row.cells.get("model_digest"))
@@ -119,4 +119,4 @@ def _view(cells: Mapping[str, Any], size: int) -> View:
     if len(logprobs) != size or not all(map(math.isfinite, logprobs)):
         raise ValueError
     choice = cells.get("choice", logprobs.index(max(logprobs)))
-    return View(range(size), logprobs, 1.0, None if choice is None else range(size).index(int(choice)))
+    return View(range(size), logprobs, 1.0, None if choice is None else [*map(float, range(size))].index(float(choice)))

@@ -240,3 +240,22 @@ def test_train_and_dev_problems_come_together_and_a_setting_decides_how_answers_
         Inputs.load(SftSettings(model="model", train=train, dev=dev))
     inputs = Inputs.load(SftSettings(model="model", train=train, dev=dev, answer_format="index0"))
     assert {question.answer for question in inputs.train + inputs.dev} == {"2"}
+
+
+def test_a_resumed_run_keeps_its_evidence_and_knows_its_analyzers_model(cluster):
+    def answer(clap):
+        adqa_answer.main([*ASK.split(), "--tagger", "--analyzers.clap", clap, "--out", "new", *ON_CPU])
+
+    rows = read_jsonl(QUESTIONS)[:1]
+    write_jsonl(QUESTIONS, [row | {"question": "Which instrument plays in the music?", "answer": None} for row in rows])
+    Path("clap").mkdir()
+    Path("clap/config.json").write_text("{}")
+    with pytest.raises(UserError, match="clap analyzer cannot load"):
+        answer("clap")
+    write_jsonl("new/evidence.jsonl", [{"id": "q0", "route": "music_detail", "text": "A harp was found."}])
+    Path("new/scores.jsonl.unfinished").touch()
+    answer(shutil.move("clap", "moved"))
+    assert "A harp was found." in Path("new/report.html").read_text()
+    Path("moved/config.json").write_text('{"projection_dim": 1}')
+    with pytest.raises(UserError, match=r"analyzers\.clap: its content was"):
+        answer("moved")
