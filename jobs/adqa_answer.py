@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
         if not (summary := run.summary):
             with connect():
                 questions = with_hints(run, asked, settings)
-                with asked.engines(settings) as (engines, version):
+                with asked.engines(settings, questions) as (engines, version):
                     scores = answer_stage(run, SCORES, engines, questions, answering, version)
             write_answers(run, {row.id: row.answer for row in scores})
             figures = summarise(questions, scores)

@@ -48,7 +48,7 @@ def main(arguments: Sequence[str]) -> None:
 
     digests = inputs.digests | {"rewards": contents.of_rewards(settings.rewards)}
     with Run.open("adqa_gdpo", settings, digests, OUTPUTS, lambda: inputs.format_1(settings.prompt)) as run:
-        print_summary(run.summary or train(run, inputs, settings, loop, settings.overlap))
+        print_summary(run.summary or train(run, inputs, settings, loop))
 
 
 def with_questions(settings: GdpoSettings) -> GdpoSettings:

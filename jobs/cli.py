@@ -1,17 +1,14 @@
 """What every job does around its stages: read its settings, and turn errors into messages."""
 
 import dataclasses
-import itertools
 import json
 import logging
-import operator
 import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 from types import NoneType
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -102,38 +99,25 @@ def _flags(kind: Any, arguments: Sequence[str]) -> list[list[str]]:
             typed.append([f"--{flag[1].replace('-', '_')}", *filter(None, [flag[2]])])
         else:
             typed[-1].append(argument)
-    fields, flags = dict(_fields_by_flag(kind, "--")), typed[:1]
+    types, flags = dict(_types_by_flag(kind, "--")), typed[:1]
     earlier: dict[str, list[str]] = {}
     for name, *values in typed[1:]:
         if name == "--config":
             values = [read_config(kind, value) for value in values]
-            _refuse_overridden(earlier, values)
-        elif name in fields:
-            values = earlier[name] = _spelled_out(name, fields[name], values, earlier.get(name))
+        elif name in types:
+            if get_origin(types[name]) is dict:
+                require_unique_keys(" ".join(values), name)
+            values = earlier[name] = _spelled_out(types[name], values, earlier.get(name))
         flags.append([name, *values])
     return flags
 
 
-def _spelled_out(name: str, field: dataclasses.Field[Any], words: list[str], before: list[str] | None) -> list[str]:
-    """A repeated flag adds to a list, and replaces a plain value. A second file or mapping may be meant as either."""
-    if (item := _item_type(field.type)) and words and words != ["null"]:
+def _spelled_out(kind: Any, words: list[str], before: list[str] | None) -> list[str]:
+    """A repeated flag adds to a list. It replaces any other value, so that a script can override a base command."""
+    if (item := _item_type(kind)) and words and words != ["null"]:
         kept = json.loads(before[0]) or [] if before else []
         return [json.dumps(kept + _items(words, item))]
-    if mapping := get_origin(field.type) is dict:
-        require_unique_keys(" ".join(words), name)
-    if mapping or field.metadata.get("input"):
-        require(before in (None, words), f"{name} is given twice, and the first would be lost. Give it once.")
-    return words or ["true"] * (field.type is bool)
-
-
-def _refuse_overridden(flags: Mapping[str, list[str]], configs: Sequence[str]) -> None:
-    for (name, words), config in itertools.product(flags.items(), configs):
-        with suppress(KeyError, TypeError):  # The config does not set it.
-            value = reduce(operator.getitem, name.removeprefix("--").split("."), json.loads(config))
-            require(
-                words in ([value], [json.dumps(value)]),
-                f"{name} has no effect, since the --config after it sets it again. Put it after --config.",
-            )
+    return words or ["true"] * (kind is bool)
 
 
 def _items(words: Sequence[str], kind: Any) -> list[Any]:
@@ -151,9 +135,9 @@ def _item_type(kind: Any) -> Any:
     return next((get_args(x)[0] for x in (kind, *get_args(kind)) if get_origin(x) in (list, tuple)), None)
 
 
-def _fields_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, dataclasses.Field[Any]]]:
+def _types_by_flag(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     for field in dataclasses.fields(kind):
         if dataclasses.is_dataclass(field.type):
-            yield from _fields_by_flag(field.type, f"{prefix}{field.name}.")
+            yield from _types_by_flag(field.type, f"{prefix}{field.name}.")
         else:
-            yield prefix + field.name, field
+            yield prefix + field.name, field.type

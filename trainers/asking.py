@@ -1,12 +1,9 @@
 """What mining and answering share: a model, its adapter and a question file, and engines to ask."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from actors.cluster import connect
-from actors.crew import hire
-from actors.engines import publish
 from earwitness.adapters import Adapter
 from earwitness.engine import AdapterVersion, Engines
 from earwitness.models.family import Family, open_model
@@ -16,6 +13,7 @@ from earwitness.qa.questions import Question
 from earwitness.runs import Record
 from trainers.inputs import model_digests, model_hashes, question_digests, question_hashes
 from trainers.settings import AskingSettings
+from trainers.workers import answering_engines
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,8 @@ class Asked:
     def format_1(self, prompt: PromptSettings) -> Record:
         return model_hashes(self.family, self.adapter) | question_hashes(prompt, questions=self.questions)
 
-    @contextmanager
-    def engines(self, settings: AskingSettings) -> Iterator[tuple[Engines, AdapterVersion | None]]:
-        tokens, rank = settings.prompt.max_tokens + settings.max_tokens, self.adapter.rank if self.adapter else None
-        with connect(), hire(self.family.model, settings.compute, tokens, rank, settings.engines) as crew:
-            yield crew.engines, publish(self.adapter) if self.adapter else None
+    def engines(
+        self, settings: AskingSettings, questions: Sequence[Question] = ()
+    ) -> AbstractContextManager[tuple[Engines, AdapterVersion | None]]:
+        """`questions` are those to plan memory for, if they have grown since they were loaded."""
+        return answering_engines(self.family, self.adapter, questions or self.questions, settings)

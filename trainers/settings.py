@@ -18,7 +18,7 @@ from earwitness.qa.prompts import PromptSettings
 from earwitness.settings import FREE, INPUT, OUTPUT, as_dict
 
 _SAMPLER = tuple(f"sampling.{name}" for name in ("completions", "temperature", "top_k", "top_p"))
-_LEARNER = tuple(f"compute.{name}" for name in ("gradient_checkpointing", "micro_batch_tokens", "max_gap"))
+_LEARNER = tuple(f"compute.{name}" for name in ("gradient_checkpointing", "micro_batch_tokens", "share_weights"))
 _POCKET_COMPUTE = {"device": "cpu", "dtype": "float32", "engine": "transformers"}
 
 
@@ -147,6 +147,8 @@ class SftSettings(TrainingSettings):
     def unused(self) -> dict[str, str]:
         names = (*_SAMPLER, "reporting.rollout_groups")
         unused = super().unused() | dict.fromkeys(names, "in supervised training, which samples nothing")
+        if self.engines != 1 and not self.dev:
+            unused["engines"] = "without --dev, since nothing else is answered"
         if self.model != POCKET:
             return unused
         recipe = "with --model pocket, which follows its own recipe (see --pocket.*)"

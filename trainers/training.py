@@ -36,9 +36,7 @@ OUTPUTS = (ADAPTER, BEST, ROLLOUTS, METRICS, EVENTS, DIAGNOSTICS, RESERVOIR, COP
 _ON_THE_BAR = ("reward/total", "train/loss", "dev/accuracy")
 
 
-def train(
-    run: Run, inputs: Inputs, settings: TrainingSettings, loop: Callable[["Training"], None], overlap: bool = False
-) -> Record:
+def train(run: Run, inputs: Inputs, settings: TrainingSettings, loop: Callable[["Training"], None]) -> Record:
     """Run `loop` to its end, on new workers whenever a learner or a node is lost, and give the summary."""
 
     def attempt() -> Record:

@@ -21,7 +21,7 @@ NO_EFFECT = [
     *((adqa_sft, POCKET, flag) for flag in ("--compute.device cuda", "--compute.dtype bfloat16", "--engines 2")),
     *((adqa_sft, POCKET, flag) for flag in ("--questions_per_step 4", "--lora.rank 4", "--reporting.dev_every 1")),
     *((adqa_sft, TRAIN, flag) for flag in ("--sampling.temperature 0.5", "--reporting.rollout_groups 1")),
-    *((adqa_sft, TRAIN, flag) for flag in ("--answer_by scores", "--pocket.stop_at 0.5")),
+    *((adqa_sft, TRAIN, flag) for flag in ("--answer_by scores", "--pocket.stop_at 0.5", "--engines 3")),
     (adqa_gdpo, f"{TRAIN} --mine false", "--mining.size 10"),
     (adqa_gdpo, f"{TRAIN} --adapter a", "--lora.rank 16"),
     (adqa_gdpo, TRAIN, "--pocket.hearing_steps 5"),
@@ -99,14 +99,11 @@ def test_dotted_and_nested_keys_of_one_group_are_both_kept():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--train a.jsonl --train b.jsonl", "--train is given twice"),
-        ("--rewards '{accuracy: 1}' --rewards '{format: 1}'", "--rewards is given twice"),
         ("--rewards '{accuracy: 1, accuracy: 2}'", "`accuracy` is also on"),
         ("--config '{seed: 1, seed: 2}'", "`seed` is also on"),
-        ("--lora.rank 4 --config adqa_paper", "Put it after --config"),
     ],
 )
-def test_no_flag_is_lost_to_a_later_one(flags, message):
+def test_a_key_twice_in_a_flag_is_refused(flags, message):
     with pytest.raises(UserError, match=message):
         parse(GdpoSettings, shlex.split(flags), None)
 
