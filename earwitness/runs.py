@@ -152,7 +152,7 @@ class Run:
                 then = resumes[0]["inputs"]
             else:
                 inputs = {name: value for name, value in format_1().items() if name in then}
-                log.warning("%s is of format 1, which knew audio only by its name and length.", self.location)
+                log.warning("%s is of format 1, which cannot notice every change in its inputs.", self.location)
         if changes := provenance.changes(settings, inputs, stored, then):
             heading = f"{self.location} holds a run with other settings or inputs:"
             raise UserError("\n  ".join([heading, *changes]) + "\nRestore them to resume, or choose another --out.")

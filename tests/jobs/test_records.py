@@ -5,13 +5,10 @@ import shutil
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 
 from earwitness.errors import UserError
-from earwitness.moments.annotations import read_annotations
-from earwitness.moments.predictions import Prediction, raw_lines
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
 from jobs import adqa_answer, adqa_ensemble, adqa_gdpo, adqa_mine, adqa_sft, sweep
@@ -267,15 +264,9 @@ def test_a_resumed_run_keeps_its_evidence_and_knows_its_analyzers_model(cluster)
 
 def test_a_refinement_sweep_of_format_1_opens_and_checks_its_old_hashes(tmp_path, capsys):
     annotations, _ = write_retrieval_data(tmp_path / "data")
-    queries = read_annotations(annotations)
-    flags = f'refinement --predictions data --annotations {annotations} --space {{"refinement.alpha":[0,0.1]}}'
-
-    def search(end):
-        raw = {str(q.id): Prediction(np.array([[0, end, 1.0]]), np.zeros(20), 1, 20) for q in queries}
-        Path("data/unrefined.jsonl").write_bytes(raw_lines(queries, raw))
-        sweep.main([*flags.split(), "--out", "refinement"])
-
-    search(6)
+    flags = f'--predictions . --annotations {annotations} --space {{"refinement.alpha":[0,0.1]}} --out refinement'
+    sweep.main(["refinement", *flags.split()])
     assert f"--config {tmp_path}/refinement/best.yaml" in capsys.readouterr().out
+    write_jsonl("unrefined.jsonl", reversed(read_jsonl("unrefined.jsonl")))
     with pytest.raises(UserError, match="predictions: its content was"):
-        search(7)
+        sweep.main(["refinement", *flags.split()])
