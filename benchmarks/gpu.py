@@ -30,7 +30,6 @@ from shapes import moss_config
 from timing import ratio, rounds, spread
 from workloads import PROMPT_TOKENS, write_sharded_moss, write_short_questions
 
-from earwitness.moments.batches import Batch
 from earwitness.qa.mining import DIAGNOSTICS
 from earwitness.qa.questions import write_questions
 from earwitness.qa.stages import PROMPTS_A_BATCH
@@ -104,7 +103,7 @@ def watch_rows(command: Sequence[Any], run: Path) -> dict[int, float]:
 
 
 def time_retrieval(folder: Path, device: str, small: bool) -> None:
-    cases: dict[str, tuple[Any, Batch]]
+    cases: dict[str, Any]
     if small:
         text_model = write_distilbert(f"{folder}/text", n_layers=1, vocab_size=100, dim=48, hidden_dim=48)
         sfabd, batch = charades(text_model, 2)
