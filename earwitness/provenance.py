@@ -39,11 +39,7 @@ def stored_config(folder: str) -> Record | None:
 
 def changes(settings: Any, inputs: Mapping[str, Any], stored: Record, stored_inputs: Mapping[str, Any]) -> list[str]:
     """A line for each difference that would change the result. An input stands in for a setting of its name."""
-    unused = unused_settings(settings)
-    then, now = (
-        {name: value for name, value in by_name(settings, values, free=False).items() if not covering(name, unused)}
-        for values in (stored, as_dict(settings))
-    )
+    then, now = (_used(settings, values, free=False) for values in (stored, as_dict(settings)))
     then, now = then | dict(stored_inputs), now | plain(inputs)
     return [
         f"{name}: {'its content ' * (name in inputs)}was {then.get(name)!r}, now {now.get(name)!r}"
@@ -54,12 +50,17 @@ def changes(settings: Any, inputs: Mapping[str, Any], stored: Record, stored_inp
 
 def resume_record(settings: Any, config: Record, stored: Record) -> Record:
     """What `config` has that the `stored` one, with which the run started, has not."""
-    now, then = (each["provenance"] | {"settings": by_name(settings, each)} for each in (config, stored))
+    now, then = (each["provenance"] | {"settings": _used(settings, each, free=True)} for each in (config, stored))
     record = {
         part: {name: value for name, value in now[part].items() if value != then.get(part, {}).get(name)}
         for part in ("settings", "packages")
     }
     return record | ({"inputs": now["inputs"]} if then["format"] < FORMAT else {})
+
+
+def _used(settings: Any, values: Record, free: bool) -> Record:
+    unused = unused_settings(settings)
+    return {name: value for name, value in by_name(settings, values, free).items() if not covering(name, unused)}
 
 
 def _versions() -> dict[str, str]:

@@ -133,6 +133,7 @@ def test_interrupted_training_of_format_1_resumes(cluster):
     assert (summary["steps"], summary["verdict"]["after"]) == (2, summary_of(OLD / "gdpo")["verdict"]["after"])
     (resume,) = read_jsonl("gdpo/resumes.jsonl")
     assert resume["settings"]["compute.wait_seconds"] == 30
+    assert "mining.size" not in resume["settings"]
 
 
 def test_an_interrupted_sweep_of_format_1_resumes(cluster):
