@@ -89,7 +89,7 @@ class VllmEngine(Engine):
         self, prompts: Sequence[Prompt], parameters: Sequence[Any], version: AdapterVersion | None
     ) -> list[list[Any]]:
         """Threads read the clips, and one more makes their features, while this one drives the device."""
-        engine, lora, results = self.llm.llm_engine, self._lora(version), {}
+        engine, lora, results = self.llm.llm_engine, self._lora(version), dict[str, Any]()
         names = [str(next(self._requests)) for _ in prompts]
         read = prefetch(self.family.vllm_request, prompts, 2 * WAVE)
         rendered = prefetch(self.llm.renderer.render_cmpl, ([request] for request in read), 2 * WAVE, threads=1)

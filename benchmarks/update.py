@@ -53,7 +53,7 @@ def packed(gradients: Gradients, groups: Sequence[Example]) -> Tensor:
 
 
 def one_by_one(gradients: Gradients, groups: Sequence[Example]) -> Tensor:
-    """Each completion is a sequence with its own audio encoding, in a batch of its group, with all layers recomputed."""
+    """Each completion is a sequence with its own audio encoding, batched by group, with all layers recomputed."""
 
     def causal(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         query, key, value = (x[0].unflatten(1, (COMPLETIONS, -1)).transpose(0, 1) for x in (query, key, value))

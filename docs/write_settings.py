@@ -20,6 +20,7 @@ JOBS = {
     "adqa_answer": "jobs.adqa_answer:AnswerSettings",
     "adqa_ensemble": "jobs.adqa_ensemble:EnsembleSettings",
     "adqa_score": "jobs.adqa_score:ScoreSettings",
+    "data_check": "jobs.data_check:CheckSettings",
     "moments_synthesize": "jobs.moments_synthesize:SynthesisSettings",
     "moments_features": "jobs.moments_features:FeatureSettings",
     "uvcom_train": "trainers.moments.settings:UvcomTraining",

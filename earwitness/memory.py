@@ -167,7 +167,7 @@ class Planner:
         # On a CPU, other programs need memory too, and running out ends the process with no second try.
         kept = room if self.hardware.cuda else min(room, self.hardware.memory / 4)
         tokens = self.micro_batch_tokens or self._micro_batch(kept if self.hardware.cuda else room, room)
-        limits = Limits(tokens, {None: kept, True: 0.0, False: float("inf")}[self.recompute], rows)
+        limits = Limits(tokens, kept if self.recompute is None else 0.0 if self.recompute else float("inf"), rows)
         whole_groups = tokens // work.group_tokens * work.group_tokens
         largest = max(work.sequence_tokens, min(whole_groups or tokens, self._step_tokens))
         recomputed = sizes.layers_to_recompute(largest, copies, limits.activation_bytes)

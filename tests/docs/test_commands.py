@@ -32,7 +32,17 @@ SMALL = {
     "sweep ensemble": "--space {{weight:[1]}}",
     "sweep sfa": f"{RETRIEVAL} --features features {SFABD} --trials 1",
 }
-ORDER = ("reproduce-adqa", "gdpo", "systems", "data", "moments", "reproduce-uvcom", "reproduce-sfabd", "sweeps")
+ORDER = (
+    "reproduce-adqa",
+    "gdpo",
+    "systems",
+    "data",
+    "audio",
+    "moments",
+    "reproduce-uvcom",
+    "reproduce-sfabd",
+    "sweeps",
+)
 
 
 def commands(page):

@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from actors import engines, learners, workers
+from actors import learners, workers
 from earwitness.adapters import Adapter
 from earwitness.errors import UserError
 from jobs import adqa_answer, adqa_gdpo, adqa_sft
+from tests import planted
 from tests.helpers import MODEL, ON_CPU, VLLM_PYTHON, assert_close, needs_vllm, read_jsonl
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -35,47 +36,20 @@ def test_the_compiled_job_with_its_own_engine_learns_as_the_plain_one(plain, que
     assert_close(norms, plain[1], 1e-3)
 
 
-def learner_whose_completions_see_each_other(*arguments):
-    from actors.learner import Learner
-    from earwitness.models import attention, layers
-
-    layers.dense_mask = lambda ends, device: attention.dense_mask(0 * ends + len(ends), device)
-    learner = Learner(*arguments)
-    learner.gradients.layers.compile = lambda _: layers.Layers.compile(learner.gradients.layers, "eager")
-    return learner
-
-
 def test_a_wrong_compiled_layer_is_dropped_and_the_run_ends_as_a_plain_one(
     plain, questions_file, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(learners, "_build", learner_whose_completions_see_each_other)
+    monkeypatch.setattr(learners, "_build", planted.learner_whose_completions_see_each_other)
     summary, _, weights = train(questions_file, tmp_path, "--compute.compile", "true")
     assert "The compiled layer gave a gradient that differs from the plain one" in caplog.text
     assert not summary["compiled"]
     np.testing.assert_equal(weights, plain[2])
 
 
-def engine_that_ignores_adapters(*arguments):
-    engine = engines.build_engine(*arguments)
-    engine.use = lambda version: None
-    return engine
-
-
 def test_a_run_stops_if_even_the_plainest_engine_is_wrong(questions_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "build_engine", engine_that_ignores_adapters)
+    monkeypatch.setattr(workers, "build_engine", planted.engine_that_ignores_adapters)
     with pytest.raises(UserError, match="Engine and learner disagree"):
         train(questions_file, tmp_path, "--compute.share_weights", "false")
-
-
-def vllm_that_loses_deepstack(model, plan, workload):
-    if plan.vllm and plan.compiled:
-        from earwitness.failures import EngineFault
-
-        raise EngineFault("vLLM failed to start (no CUDA graphs).")
-    engine = engines.build_engine(model, plan, workload)
-    if plan.vllm:
-        engine.llm.apply_model(lambda network: setattr(network, "_cache_deepstack_input_embeds", lambda *_: None))
-    return engine
 
 
 @needs_vllm
@@ -85,7 +59,7 @@ def test_answering_checks_vllm_and_goes_on_by_plainer_ways(questions_file, tmp_p
         adqa_answer.main([*flags.split(), *ON_CPU, *more])
         return read_jsonl(tmp_path / name / "scores.jsonl")
 
-    monkeypatch.setattr(workers, "build_engine", vllm_that_loses_deepstack)
+    monkeypatch.setattr(workers, "build_engine", planted.vllm_that_loses_deepstack)
     scores = answer(
         "faulty", *f"--compute.engine vllm --compute.engine_python {VLLM_PYTHON} --compute.compile true".split()
     )
