@@ -6,7 +6,7 @@ from functools import partial
 
 from tqdm import tqdm
 
-from actors.compute import CPU_SHARE, Compute, Seat
+from actors.compute import CPU_SHARE, Compute, Slot
 from actors.placement import reserve, supply
 from actors.pool import Pool
 from actors.recovery import RESTARTS, Lost
@@ -30,8 +30,8 @@ def run_analyzers(
         reservation = stack.enter_context(reserve(bundles, f"{len(bundles)} analyzer(s)", compute))
         pools = {}
         for number, spec in enumerate(work):
-            seats = [Seat(number * actors + rank, share, max(1, int(cpus // actors))) for rank in range(actors)]
-            pool = Pool(spec.name, [partial(spec.load, device)] * actors, reservation, seats, RESTARTS)
+            slots = [Slot(number * actors + rank, share, max(1, int(cpus // actors))) for rank in range(actors)]
+            pool = Pool(spec.name, [partial(spec.load, device)] * actors, reservation, slots, RESTARTS)
             pools[spec] = stack.enter_context(closing(pool))
         _load(pools)
         for spec, requests in work.items():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from earwitness.errors import UserError, require
-from earwitness.memory import Hardware, MemoryPlan, Planner, Workload
+from earwitness.models.memory import Hardware, MemoryPlan, Planner, Workload
 from earwitness.models.sizes import Sizes
 from earwitness.settings import PATH
 
@@ -83,7 +83,7 @@ class Compute(Devices):
 
 
 @dataclass(frozen=True)
-class Seat:
+class Slot:
     """One actor's place."""
 
     bundle: int
@@ -96,8 +96,8 @@ class Plan:
     compute: Compute
     device: str
     bundles: list[dict[str, float]]
-    engines: list[Seat]
-    learners: list[Seat]
+    engines: list[Slot]
+    learners: list[Slot]
     shared_weights: bool = False
     """Whether engine n lives inside learner n."""
     memory: MemoryPlan = field(default_factory=MemoryPlan)
@@ -118,7 +118,7 @@ class Plan:
 
     @property
     def shared_gpus(self) -> bool:
-        return any(seat.gpus == 0.5 for seat in self.engines)
+        return any(slot.gpus == 0.5 for slot in self.engines)
 
     @property
     def may_share_weights(self) -> bool:
@@ -155,8 +155,8 @@ def make_plan(compute: Compute, engines: int, learners: int, overlap: bool, cpus
         compute,
         "cuda" if cuda else "cpu",
         bundles,
-        [Seat(n, 0.5 if share else cuda * width, engine_threads) for n in range(engines)],
-        [Seat(n if share else engines + n, 0.5 if share else cuda * 1, learner_threads) for n in range(learners)],
+        [Slot(n, 0.5 if share else cuda * width, engine_threads) for n in range(engines)],
+        [Slot(n if share else engines + n, 0.5 if share else cuda * 1, learner_threads) for n in range(learners)],
     )
     # On a CPU, roles that take turns gain nothing from a second copy.
     return replace(plan, shared_weights=plan.may_share_weights and bool(compute.share_weights or not (cuda or overlap)))
@@ -177,7 +177,7 @@ def with_memory(plan: Plan, sizes: Sizes, workload: Workload, memory: float, nod
         compute.engine_memory,
     )
     devices: Sequence[object] = range(len(nodes)) if cuda else nodes
-    engines, learners = (Counter(devices[seat.bundle] for seat in seats) for seats in (plan.engines, plan.learners))
+    engines, learners = (Counter(devices[slot.bundle] for slot in slots) for slots in (plan.engines, plan.learners))
     if not plan.shared_weights:
         try:
             # Where the devices differ in what they hold, each role gets the least that any leaves it.

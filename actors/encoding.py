@@ -16,7 +16,7 @@ from tqdm import tqdm
 from actors.compute import Devices
 from actors.placement import plan_workers
 from actors.recovery import Lost
-from earwitness import digests, storage
+from earwitness.data import digests, storage
 from earwitness.errors import UserError, require
 from earwitness.moments.features import MANIFEST, FeatureFolder
 from earwitness.moments.recordings import Recording

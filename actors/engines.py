@@ -6,10 +6,10 @@ from functools import partial
 import ray
 
 from actors.compute import Plan
-from earwitness.adapters import Adapter
-from earwitness.engine import AdapterVersion, Engine
-from earwitness.memory import Workload
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion, Engine
 from earwitness.models.family import Model
+from earwitness.models.memory import Workload
 
 
 def build_engine(model: Model, plan: Plan, workload: Workload) -> Engine:

@@ -10,21 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from actors.collective import Meeting, join_group
 from actors.compute import Plan
-from earwitness.adapters import Adapter, LoraSettings
-from earwitness.audio import Clip
-from earwitness.checkpoints import MOMENTS, Checkpoint
+from actors.rendezvous import Rendezvous, join_group
+from earwitness.data.audio import Clip
 from earwitness.errors import require
 from earwitness.failures import is_out_of_memory, one_line
-from earwitness.memory import Limits
+from earwitness.models.adapters import Adapter, LoraSettings
 from earwitness.models.family import Model
 from earwitness.models.local_engine import SharedEngine
 from earwitness.models.lora import Lora
+from earwitness.models.memory import Limits
 from earwitness.optimizer import Optimizer
-from earwitness.qa.examples import Example, Objective
-from earwitness.qa.gradient import Gradients
-from earwitness.qa.loss import policy_loss
+from earwitness.rl.examples import Example, Objective
+from earwitness.rl.gradient import Gradients
+from earwitness.rl.loss import policy_loss
+from earwitness.runs.checkpoints import MOMENTS, Checkpoint
 
 BUCKET_NUMBERS = 5_000_000
 """DeepSpeed's buffers default to 2 GB each, which is far more than an adapter."""
@@ -35,7 +35,7 @@ class Learner:
         # Micro-batches vary in length, which would strand a GPU's memory in blocks of the wrong sizes.
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
         self.plan, self.dtype, family = plan, getattr(torch, plan.dtype), model.open()
-        self.meeting: Meeting | None = None
+        self.rendezvous: Rendezvous | None = None
         self.network = family.load(torch.device(plan.device), self.dtype)
         torch.manual_seed(seed)
         self.lora = Lora(self.network, start)
@@ -44,8 +44,8 @@ class Learner:
         self.notices: list[str] = []
 
     def listen(self) -> tuple[str, int]:
-        self.meeting = Meeting()
-        return self.meeting.address
+        self.rendezvous = Rendezvous()
+        return self.rendezvous.address
 
     def join(self, rank: int, ranks: int, address: tuple[str, int], optimizer: Optimizer) -> None:
         os.environ.update(DS_ACCELERATOR=self.plan.device, RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0")
@@ -54,7 +54,7 @@ class Learner:
         warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # DeepSpeed's own call.
         deepspeed.utils.logger.setLevel(logging.ERROR)
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It would compile for minutes.
-        join_group(rank, ranks, address, self.plan.device, self.meeting, self.plan.compute.stall_minutes)
+        join_group(rank, ranks, address, self.plan.device, self.rendezvous, self.plan.compute.stall_minutes)
         self.rank, self.ranks = rank, ranks
         self.adam = torch.optim.AdamW(
             self.lora.parameters.values(), betas=(0.9, optimizer.beta2), weight_decay=optimizer.weight_decay

@@ -11,13 +11,13 @@ import ray
 from actors.engines import publish
 from actors.pool import Hosted, Pool
 from actors.workers import Placement
-from earwitness.adapters import Adapter, LoraSettings
-from earwitness.audio import Clip
-from earwitness.checkpoints import Checkpoint
-from earwitness.engine import AdapterVersion
+from earwitness.data.audio import Clip
+from earwitness.models.adapters import Adapter, LoraSettings
+from earwitness.models.engine import AdapterVersion
 from earwitness.models.family import Model
 from earwitness.optimizer import Optimizer
-from earwitness.qa.examples import Example, Objective
+from earwitness.rl.examples import Example, Objective
+from earwitness.runs.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import ray
 from ray.util.placement_group import PlacementGroup, placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from actors.compute import CPU_SHARE, Devices, Seat
+from actors.compute import CPU_SHARE, Devices, Slot
 from earwitness.errors import UserError, require
 
 
@@ -32,24 +32,24 @@ class Reservation:
         """After the loss of a node, Ray looks for another for as long as it takes. This waits only so long."""
         return self.group.wait(max(1, self.devices.wait_seconds))
 
-    def options(self, seat: Seat) -> dict[str, Any]:
-        strategy = PlacementGroupSchedulingStrategy(self.group, placement_group_bundle_index=seat.bundle)
-        return {"num_cpus": CPU_SHARE, "num_gpus": seat.gpus, "scheduling_strategy": strategy}
+    def options(self, slot: Slot) -> dict[str, Any]:
+        strategy = PlacementGroupSchedulingStrategy(self.group, placement_group_bundle_index=slot.bundle)
+        return {"num_cpus": CPU_SHARE, "num_gpus": slot.gpus, "scheduling_strategy": strategy}
 
     def nodes(self) -> list[str]:
         """The node of each bundle."""
         placed = placement_group_table(self.group)["bundles_to_node_id"]
         return [placed[bundle] for bundle in sorted(placed)]
 
-    def device_memory(self, seats: Sequence[Seat]) -> float:
-        """The bytes of the smallest GPU, or else node, that these seats are on. Each node is asked once."""
+    def device_memory(self, slots: Sequence[Slot]) -> float:
+        """The bytes of the smallest GPU, or else node, that these slots are on. Each node is asked once."""
         nodes, here = self.nodes(), ray.get_runtime_context().get_node_id()
-        asked = {nodes[seat.bundle]: seat for seat in seats}
+        asked = {nodes[slot.bundle]: slot for slot in slots}
         if list(asked) == [here] and not asked[here].gpus:
             return node_memory()  # It spares a laptop one more process.
         tasks = [
-            ray.remote(max_calls=1)(gpu_memory if seat.gpus else node_memory).options(**self.options(seat)).remote()
-            for seat in asked.values()
+            ray.remote(max_calls=1)(gpu_memory if slot.gpus else node_memory).options(**self.options(slot)).remote()
+            for slot in asked.values()
         ]
         return min(ray.get(tasks, timeout=60 * self.devices.stall_minutes))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import ray
 
-from actors.compute import Seat
+from actors.compute import Slot
 from actors.placement import Reservation
 from actors.recovery import Lost
 from earwitness.errors import UserError
@@ -45,7 +45,7 @@ class Pool:
         role: str,
         builds: Sequence[Callable[[], Any]],
         reservation: Reservation,
-        seats: Sequence[Seat],
+        slots: Sequence[Slot],
         restarts: int = 0,
         python: str | None = None,
     ) -> None:
@@ -55,9 +55,9 @@ class Pool:
         environment = {"runtime_env": {"py_executable": python}} if python else {}
         self.workers = [
             kind.options(
-                name=f"{role}-{rank}-{uuid.uuid4().hex[:6]}", **reservation.options(seat), **options, **environment
-            ).remote(f"{role}-{rank}", build, seat.threads)
-            for rank, (build, seat) in enumerate(zip(builds, seats, strict=True))
+                name=f"{role}-{rank}-{uuid.uuid4().hex[:6]}", **reservation.options(slot), **options, **environment
+            ).remote(f"{role}-{rank}", build, slot.threads)
+            for rank, (build, slot) in enumerate(zip(builds, slots, strict=True))
         ]
 
     def __len__(self) -> int:
@@ -128,12 +128,12 @@ class Pool:
 class Hosted(Pool):
     """A pool whose objects live in another pool's actors, as the attribute that `role` names."""
 
-    def __init__(self, role: str, host: Pool, seats: Sequence[Seat]) -> None:
-        self.role, self.reservation, self.seats = role, host.reservation, seats
-        self.workers = host.workers[: len(seats)]
+    def __init__(self, role: str, host: Pool, slots: Sequence[Slot]) -> None:
+        self.role, self.reservation, self.slots = role, host.reservation, slots
+        self.workers = host.workers[: len(slots)]
 
     def submit(self, rank: int, function: Call, *args: Any) -> ray.ObjectRef:
-        return self._caller(rank, function).remote(_as_guest, self.role, self.seats[rank].threads, function, *args)
+        return self._caller(rank, function).remote(_as_guest, self.role, self.slots[rank].threads, function, *args)
 
 
 def _invoke(inside: Any, function: Call, *args: Any) -> Any:

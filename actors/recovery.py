@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import ray
 
-from earwitness.checkpoints import checkpoint_names
 from earwitness.errors import UserError
-from earwitness.runs import Run
+from earwitness.runs.checkpoints import checkpoint_names
+from earwitness.runs.folder import Run
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -13,13 +13,13 @@ from ray.train.v2.api.config import LoggingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from actors.cluster import own_signals
-from actors.collective import Meeting, join_group
 from actors.compute import Devices
 from actors.placement import plan_workers
 from actors.recovery import Lost, with_restarts
-from earwitness import storage
+from actors.rendezvous import Rendezvous, join_group
+from earwitness.data import storage
 from earwitness.errors import UserError
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 
 FOLDER = "ray_train"
 
@@ -75,7 +75,7 @@ def _in_worker(config: dict[str, Any]) -> None:
     rank, ranks = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(min(config["threads"], os.cpu_count() or 1))
     if ranks > 1:
-        meeting = Meeting() if rank == 0 else None
-        address = broadcast_from_rank_zero(meeting and meeting.address)
-        join_group(rank, ranks, address, config["device"], meeting, config["minutes"])
+        rendezvous = Rendezvous() if rank == 0 else None
+        address = broadcast_from_rank_zero(rendezvous and rendezvous.address)
+        join_group(rank, ranks, address, config["device"], rendezvous, config["minutes"])
     config["work"](config["device"])

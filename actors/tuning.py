@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 from actors.compute import CPU_SHARE
 from earwitness.errors import UserError
-from earwitness.runs import Record
-from earwitness.trials import Ledger, Trial
+from earwitness.runs.folder import Record
+from earwitness.runs.trials import Ledger, Trial
 
 Objective = Callable[[Trial, int | None], Record]
 """It takes a trial on to an epoch, or to its end for None, and gives its `score` there."""

@@ -12,12 +12,13 @@ import numpy as np
 from actors.compute import Plan
 from actors.placement import gpu_memory
 from actors.vllm_options import vllm_options
-from earwitness.engine import AdapterVersion, Completion, Engine, NextToken, Prompt, Sampling
+from earwitness.data.prefetch import prefetch
 from earwitness.errors import UserError, require
 from earwitness.failures import EngineFault, one_line
-from earwitness.memory import Workload
+from earwitness.models.engine import AdapterVersion, Completion, Engine, NextToken, Sampling
 from earwitness.models.family import Family
-from earwitness.prefetch import prefetch
+from earwitness.models.memory import Workload
+from earwitness.models.prompt import Prompt
 
 # Otherwise the engine's core is a process of its own, which outlives a killed actor and keeps the GPU.
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"

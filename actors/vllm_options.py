@@ -4,8 +4,8 @@ from typing import Any
 
 from actors.compute import Plan
 from earwitness.errors import require
-from earwitness.memory import Workload
 from earwitness.models.family import Family
+from earwitness.models.memory import Workload
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes that vLLM accepts for its LoRA buffers."""

@@ -13,8 +13,8 @@ from actors.placement import Reservation, reserve, supply
 from actors.pool import Pool
 from actors.recovery import RESTARTS
 from earwitness.failures import EngineFault
-from earwitness.memory import Workload
 from earwitness.models.family import Family
+from earwitness.models.memory import Workload
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

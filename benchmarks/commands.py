@@ -14,8 +14,8 @@ import soundfile
 from timing import watch
 from workloads import SHAPE, write_moss, write_noise
 
-from earwitness.audio import SAMPLE_RATE
-from earwitness.tables import json_lines
+from earwitness.data.audio import SAMPLE_RATE
+from earwitness.data.tables import json_lines
 
 TINY = SHAPE | {"vocab_size": 1024, "hidden_size": 96, "intermediate_size": 192, "num_hidden_layers": 2}
 MODEL = "--model ../model --compute.device cpu"

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from earwitness.audio import SAMPLE_RATE
-from earwitness.processes import usable_cores
-from earwitness.storage import SETTLED_SECONDS
-from earwitness.tables import json_lines
+from earwitness.data.audio import SAMPLE_RATE
+from earwitness.data.processes import usable_cores
+from earwitness.data.storage import SETTLED_SECONDS
+from earwitness.data.tables import json_lines
 
 
 def write_questions(folder: Path, clips: int, seconds: float, suffix: str) -> Path:

@@ -30,9 +30,9 @@ from shapes import moss_config
 from timing import ratio, rounds, spread
 from workloads import PROMPT_TOKENS, write_sharded_moss, write_short_questions
 
+from earwitness.models.engine import PROMPTS_A_BATCH
 from earwitness.qa.mining import DIAGNOSTICS
 from earwitness.qa.questions import write_questions
-from earwitness.qa.stages import PROMPTS_A_BATCH
 
 TARGET_RATIOS, TARGET_SHARE, TARGET_QUESTIONS = {2: 5, 64: 3, 256: 2}, 0.6, 60
 STEP_PARTS = {f"step-{tokens}": tokens for tokens in TARGET_RATIOS}

@@ -15,9 +15,9 @@ from shapes import moss_config
 from workloads import SHAPE, write_moss
 
 from actors.compute import Compute, make_plan, with_memory
-from earwitness.adapters import PROJECTIONS
-from earwitness.memory import Workload
+from earwitness.models.adapters import PROJECTIONS
 from earwitness.models.families.moss_audio import moss_sizes
+from earwitness.models.memory import Workload
 
 CARDS = (24, 40, 48, 80, 141)
 MODELS = {

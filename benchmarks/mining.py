@@ -60,7 +60,7 @@ def main() -> None:
         results: dict[str, Any] = {}
 
         def fast() -> None:
-            engine.network.heard.clear()
+            engine.network.encoder_cache.clear()
             results["ours"] = [
                 [row["silent_logprobs"], row["audio_logprobs"]] for row in contrast(engine, questions, settings, None)
             ]

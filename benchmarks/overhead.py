@@ -12,11 +12,11 @@ from timing import rounds, spread
 from workloads import write_long_questions, write_moss
 
 from actors.monitoring import Monitor
-from earwitness.checkpoints import save_checkpoint
-from earwitness.metrics import Metrics
 from earwitness.qa.rewards import Rewards
 from earwitness.qa.rollouts import roll_out
-from earwitness.runs import Run
+from earwitness.runs.checkpoints import save_checkpoint
+from earwitness.runs.folder import Run
+from earwitness.runs.metrics import Metrics
 from jobs.cli import parse
 from trainers.gdpo import train_gdpo
 from trainers.inputs import Inputs

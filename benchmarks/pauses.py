@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from earwitness.audio import SAMPLE_RATE, Clip
+from earwitness.data.audio import SAMPLE_RATE, Clip
 from earwitness.tagger.pauses import sounding
 from earwitness.tagger.speech import Span, SpeechDetector
 

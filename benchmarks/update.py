@@ -24,15 +24,15 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 from shapes import moss_config
 from timing import ratio, rounds, spread
 
-from earwitness.adapters import PROJECTIONS, LoraSettings
-from earwitness.audio import SAMPLE_RATE, Clip
-from earwitness.engine import Prompt
-from earwitness.memory import Hardware, Planner, Workload
+from earwitness.data.audio import SAMPLE_RATE, Clip
+from earwitness.models.adapters import PROJECTIONS, LoraSettings
 from earwitness.models.families.moss_audio import moss_sizes
 from earwitness.models.families.moss_audio.network import MossNetwork
 from earwitness.models.lora import Lora
-from earwitness.qa.examples import Example, Objective, Target
-from earwitness.qa.gradient import Gradients
+from earwitness.models.memory import Hardware, Planner, Workload
+from earwitness.models.prompt import Prompt
+from earwitness.rl.examples import Example, Objective, Target
+from earwitness.rl.gradient import Gradients
 
 AUDIO_ID, COMPLETIONS, PROMPT_TOKENS, CLIP_ROWS = 1, 8, 400, 125
 
@@ -48,7 +48,7 @@ def make_groups(count: int, tokens: int) -> list[Example]:
 
 
 def packed(gradients: Gradients, groups: Sequence[Example]) -> Tensor:
-    gradients.network.heard = {}
+    gradients.network.encoder_cache = {}
     return gradients(groups, Objective(len(groups) * COMPLETIONS))[0]
 
 
@@ -99,7 +99,7 @@ def time_update(device: torch.device, dtype: torch.dtype, options: argparse.Name
     with device:
         network = MossNetwork(config, AUDIO_ID).requires_grad_(False).eval()
     torch.set_default_dtype(torch.float32)
-    network.window_samples, network.heard = None, {}  # Our clips are silent, and must cost what others do.
+    network.window_samples, network.encoder_cache = None, {}  # Our clips are silent, and must cost what others do.
     lora, sizes = Lora(network, LoraSettings()), replace(moss_sizes(config), item=dtype.itemsize)
     for parameter in lora.parameters.values():
         torch.nn.init.normal_(parameter, std=0.003)

@@ -25,7 +25,7 @@ CHOICES = ("A train or subway", "A busy street", "A church hall", "A quiet offic
 
 
 def timed(engine: TransformersEngine, question: Question, views: int) -> tuple[float, Scores]:
-    engine.network.heard.clear()
+    engine.network.encoder_cache.clear()
     started = time.perf_counter()
     (scores,) = answer(engine, [question], Answering(PromptSettings(), "scores", views=views))
     return time.perf_counter() - started, scores

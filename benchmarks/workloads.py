@@ -11,7 +11,7 @@ import soundfile
 import torch
 import transformers
 
-from earwitness.audio import SAMPLE_RATE, Clip
+from earwitness.data.audio import SAMPLE_RATE, Clip
 from earwitness.models.families.moss_audio.network import MossNetwork
 from earwitness.models.family import open_model
 from earwitness.pocket.blank import write_blank

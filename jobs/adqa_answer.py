@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from earwitness.data.tables import json_lines
+from earwitness.data.uploads import as_submitted
 from earwitness.qa.answer_files import write_answers
 from earwitness.qa.loading import check_lengths
 from earwitness.qa.questions import Question
@@ -13,12 +15,10 @@ from earwitness.qa.scores import SCORES, Scores
 from earwitness.qa.stages import answer_stage
 from earwitness.qa.submission import SUBMISSION_FILES, score, which_to_submit
 from earwitness.report import write_report
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
 from earwitness.settings import OUTPUT
-from earwitness.tables import json_lines
 from earwitness.tagger.catalog import specs
 from earwitness.tagger.settings import Analyzers
-from earwitness.uploads import as_submitted
 from jobs.cli import launch, parse
 from trainers.settings import AskingSettings
 

@@ -4,12 +4,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.qa import format_1
 from earwitness.qa.answer_files import write_answers
 from earwitness.qa.ensembles import Combining, branch_weights, combine, read_members
 from earwitness.qa.submission import SUBMISSION_FILES, which_to_submit
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
 from earwitness.settings import OUTPUT
 from jobs.cli import launch, parse
 

@@ -5,15 +5,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.errors import require
 from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import is_pocket
 from earwitness.qa import contents
 from earwitness.qa.mining import is_reservoir
 from earwitness.qa.rewards import Rewards
-from earwitness.runs import Run
-from earwitness.unused import refuse_unused
+from earwitness.runs.folder import Run
+from earwitness.runs.unused import refuse_unused
 from jobs.cli import flag_names, launch, parse, print_summary
 from trainers.settings import GdpoSettings, SftSettings
 

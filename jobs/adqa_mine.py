@@ -4,13 +4,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from earwitness.data.uploads import as_submitted
 from earwitness.errors import require
 from earwitness.qa.contrast import Mining
 from earwitness.qa.mining import COPIES, DIAGNOSTICS, RESERVOIR, describe_mining, follow_audio, is_reservoir, mine
 from earwitness.report import write_report
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from earwitness.settings import FREE, OUTPUT
-from earwitness.uploads import as_submitted
 from jobs.cli import launch, parse
 from trainers.settings import AskingSettings
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from earwitness.pocket.settings import NAME as POCKET
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from jobs.cli import launch, parse, print_summary
 from trainers.settings import SftSettings
 

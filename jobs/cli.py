@@ -18,8 +18,8 @@ import yaml
 import actors  # noqa: F401  It turns telemetry off.
 from earwitness.errors import UserError, require
 from earwitness.qa.verdict import Verdict
+from earwitness.runs.unused import refuse_unused
 from earwitness.settings import unused_settings
-from earwitness.unused import refuse_unused
 from jobs.config_files import CONFIGS, group_of, read_config, require_unique_keys
 from jobs.paths import anchor_paths
 

@@ -11,9 +11,9 @@ from typing import Any, get_args
 import jsonargparse
 import yaml
 
-from earwitness import storage
+from earwitness.data import storage
+from earwitness.data.tables import column_name
 from earwitness.errors import UserError, require
-from earwitness.tables import column_name
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 LARGEST_BYTES, MOST_ALIASES = 1 << 20, 16

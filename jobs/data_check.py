@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from earwitness import errors
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.errors import require
 from earwitness.moments.check import Split, check_splits
 from earwitness.moments.recordings import AudioIndex
@@ -16,7 +16,7 @@ from earwitness.problems import load_together
 from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
-from earwitness.samples import load_samples
+from earwitness.rl.samples import load_samples
 from earwitness.settings import INPUT
 from jobs.cli import launch, parse
 

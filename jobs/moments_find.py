@@ -10,7 +10,7 @@ from earwitness.moments.annotations import Query
 from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, raw_lines, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.scoring import figures
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
 from earwitness.settings import FREE, INPUT, OUTPUT
 from jobs.cli import launch, parse
 

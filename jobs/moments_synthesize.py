@@ -8,7 +8,7 @@ from earwitness.errors import require
 from earwitness.moments.captions import read_captions
 from earwitness.moments.mixtures import ANNOTATIONS, AUDIO, Ingredients, write_mixtures
 from earwitness.moments.synthesis import Mixing
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from earwitness.settings import FREE, INPUT, OUTPUT
 from jobs.cli import launch, parse
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import psutil
 
-from earwitness import storage
+from earwitness.data import storage
+from earwitness.data.uploads import is_uploaded
 from earwitness.errors import require, without_secrets
 from earwitness.pocket.settings import NAME as POCKET
-from earwitness.uploads import is_uploaded
 
 
 def anchor_paths(settings: Any) -> Any:

@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Sequence
 
 from earwitness.errors import require
+from earwitness.runs.unused import refuse_unused
 from earwitness.settings import as_dict
-from earwitness.unused import refuse_unused
 from jobs.cli import flag_names, launch, parse
 from tune_spaces.outcome import describe
 

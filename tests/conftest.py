@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from actors.cluster import LOOPBACK, connect
-from earwitness.adapters import Adapter
+from earwitness.models.adapters import Adapter
 from earwitness.models.family import open_model
 from tests.helpers import MODEL, TINY, write_tiny_questions
 from tests.moments import write_text_model

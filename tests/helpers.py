@@ -13,11 +13,11 @@ import soundfile
 import torch
 
 from actors.compute import Devices
-from earwitness.adapters import Adapter
-from earwitness.audio import Clip
-from earwitness.engine import AdapterVersion
-from earwitness.qa.examples import Example, Target
+from earwitness.data.audio import Clip
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion
 from earwitness.qa.questions import Question
+from earwitness.rl.examples import Example, Target
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests/data/moss_tiny"

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 
-from earwitness.audio_check import Checked
+from earwitness.data.audio_check import Checked
 from earwitness.moments.annotations import read_annotations
 from earwitness.moments.batches import Asked, Stretch
 from earwitness.moments.check import Audio, CheckedSplit

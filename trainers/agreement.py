@@ -13,15 +13,16 @@ from actors.engines import build_engine, publish
 from actors.learners import Learners
 from actors.pool import Pool
 from actors.workers import Placement
-from earwitness.adapters import Adapter
-from earwitness.audio import Clip
-from earwitness.engine import AdapterVersion, Engine, Prompt, Sampling
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from earwitness.failures import EngineFault, one_line
-from earwitness.memory import Workload
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion, Engine, Sampling
 from earwitness.models.family import Family
-from earwitness.qa.examples import Example, Target
+from earwitness.models.memory import Workload
+from earwitness.models.prompt import Prompt
 from earwitness.qa.prompts import letter_ids
+from earwitness.rl.examples import Example, Target
 
 DEFAULT_MAX_GAP = {"float32": 0.01, "bfloat16": 0.5}
 PROBE_SECONDS = (9, 5)

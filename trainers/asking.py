@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from earwitness.adapters import Adapter
-from earwitness.engine import AdapterVersion, Engines
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion, Engines
 from earwitness.models.family import Family, open_model
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
 from earwitness.qa.questions import Question
-from earwitness.runs import Record
+from earwitness.runs.folder import Record
 from trainers.inputs import model_digests, model_hashes, question_digests, question_hashes
 from trainers.settings import AskingSettings
 from trainers.workers import answering_engines

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from actors.workers import describe_memory, peak_memory
 from earwitness.qa.rewards import Rewards
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from trainers.gdpo import train_gdpo
 from trainers.inputs import Inputs
 from trainers.settings import GdpoSettings, Reporting

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from earwitness import adapters
-from earwitness.adapters import Adapter
-from earwitness.checkpoints import read_metadata
-from earwitness.engine import AdapterVersion, Engines
+from earwitness.data.tables import json_lines
+from earwitness.models import adapters
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion, Engines
 from earwitness.qa.answering import Answering, answer
 from earwitness.qa.questions import silenced
 from earwitness.qa.scores import Scores
 from earwitness.qa.stages import answer_stage, stream
 from earwitness.qa.verdict import Verdict, hits, judge, percent
 from earwitness.report.qa import answer_sections
-from earwitness.runs import Record, Run
-from earwitness.tables import json_lines
+from earwitness.runs.checkpoints import read_metadata
+from earwitness.runs.folder import Record, Run
 from trainers.inputs import Inputs
 
 BEFORE, AFTER, SILENCE = (f"dev/{name}.jsonl" for name in ("before", "after", "silence"))

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from earwitness.qa.advantages import gdpo_advantages
-from earwitness.qa.examples import Objective
 from earwitness.qa.rewards import Rewards
 from earwitness.qa.rollouts import Group, roll_out, rollout_metrics, rollout_records, to_examples
+from earwitness.rl.advantages import gdpo_advantages
+from earwitness.rl.examples import Objective
 from earwitness.schedule import derive_seed
 from trainers.settings import GdpoSettings
 from trainers.training import ROLLOUTS, Training

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from earwitness.adapters import Adapter
+from earwitness.models.adapters import Adapter
 from earwitness.models.family import Family, open_model
 from earwitness.problems import load_together
 from earwitness.qa import contents, format_1
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
 from earwitness.qa.questions import Question
-from earwitness.runs import Record
+from earwitness.runs.folder import Record
 from trainers.settings import TrainingSettings
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from earwitness.engine import InProcess
 from earwitness.errors import require
-from earwitness.metrics import EVENTS, METRICS, Metrics
+from earwitness.models.engine import InProcess
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.optimizer import Optimizer
@@ -30,7 +29,8 @@ from earwitness.qa.prompts import render
 from earwitness.qa.questions import Question
 from earwitness.report import write_report
 from earwitness.report.qa import training_sections
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
+from earwitness.runs.metrics import EVENTS, METRICS, Metrics
 from trainers.dev import Dev
 from trainers.inputs import Inputs, load_splits, question_digests, question_hashes
 from trainers.settings import SftSettings

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from actors.compute import Compute
-from earwitness.adapters import LoraSettings
-from earwitness.engine import Sampling
 from earwitness.errors import require
+from earwitness.models.adapters import LoraSettings
+from earwitness.models.engine import Sampling
 from earwitness.optimizer import Optimizer
 from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import PocketSettings

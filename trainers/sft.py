@@ -5,9 +5,9 @@ import re
 
 from earwitness.errors import report_or_skip, require
 from earwitness.models.family import Family
-from earwitness.qa.examples import Example, Objective, Target
 from earwitness.qa.prompts import EMPTY_THOUGHT, letter_ids, make_prompt
 from earwitness.qa.questions import Question
+from earwitness.rl.examples import Example, Objective, Target
 from trainers.inputs import Inputs
 from trainers.settings import SftSettings
 from trainers.training import Training

@@ -12,17 +12,17 @@ from actors.cluster import connect
 from actors.monitoring import Monitor
 from actors.pool import Pool
 from actors.recovery import with_restarts
-from earwitness import checkpoints
-from earwitness.metrics import EVENTS, METRICS, Metrics
+from earwitness.data.uploads import as_submitted
 from earwitness.qa.contrast import Mining
-from earwitness.qa.examples import Example, Objective
 from earwitness.qa.mining import COPIES, DIAGNOSTICS, PAPER_SIZE, RESERVOIR, describe_mining, mine
 from earwitness.qa.questions import Question
 from earwitness.report import write_report
 from earwitness.report.qa import mining_sections, training_sections
-from earwitness.runs import Record, Run
+from earwitness.rl.examples import Example, Objective
+from earwitness.runs import checkpoints
+from earwitness.runs.folder import Record, Run
+from earwitness.runs.metrics import EVENTS, METRICS, Metrics
 from earwitness.schedule import batch_indices
-from earwitness.uploads import as_submitted
 from trainers.dev import BEST, Dev
 from trainers.inputs import Inputs
 from trainers.settings import TrainingSettings

@@ -11,13 +11,12 @@ from actors.engines import publish
 from actors.learners import Learners
 from actors.pool import Pool
 from actors.workers import place, start_engines, with_fallbacks
-from earwitness.adapters import Adapter, LoraSettings
-from earwitness.engine import AdapterVersion
-from earwitness.memory import Workload
+from earwitness.models.adapters import Adapter, LoraSettings
+from earwitness.models.engine import PROMPTS_A_BATCH, AdapterVersion
 from earwitness.models.family import Family
+from earwitness.models.memory import Workload
 from earwitness.qa.prompts import PromptSettings, make_prompt
 from earwitness.qa.questions import Question
-from earwitness.qa.stages import PROMPTS_A_BATCH
 from trainers.agreement import accelerate, check_agreement, check_engines, probe_prompts, reference_scores
 from trainers.inputs import Inputs
 from trainers.settings import AskingSettings, GdpoSettings, TrainingSettings

@@ -6,8 +6,8 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from earwitness.runs.trials import Trial
 from earwitness.schedule import derive_seed
-from earwitness.trials import Trial
 from tune_spaces.space import Point, Range, Space, value_of
 
 RANDOM_TRIALS = 5

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.errors import report_or_skip, require
 from earwitness.qa import contents, format_1
 from earwitness.qa.ensembles import Combining, Member, branch_weights, combine, read_members
 from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.questions import Question, read_questions
 from earwitness.qa.submission import is_right
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
 from earwitness.settings import FREE, INPUT, OUTPUT
 from tune_spaces.outcome import OUTPUTS, conclude
 from tune_spaces.space import read_space, vary

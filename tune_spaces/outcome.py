@@ -4,8 +4,8 @@ from collections import Counter
 
 import yaml
 
-from earwitness.runs import Record, Run
-from earwitness.trials import TRIALS, Ledger
+from earwitness.runs.folder import Record, Run
+from earwitness.runs.trials import TRIALS, Ledger
 
 BEST, PLOT = "best.yaml", "plot.svg"
 OUTPUTS = (BEST, PLOT, TRIALS)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from earwitness import digests, storage
+from earwitness.data import digests, storage
 from earwitness.moments.annotations import Query, fingerprint, read_annotations
 from earwitness.moments.predictions import RAW, Prediction, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.scoring import figures
 from earwitness.qa import format_1
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
 from earwitness.settings import INPUT, OUTPUT, as_dict
 from tune_spaces.outcome import OUTPUTS, conclude
 from tune_spaces.space import read_space, vary

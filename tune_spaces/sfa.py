@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from actors.compute import CPU_SHARE
+from earwitness.data.uploads import as_submitted
 from earwitness.errors import require
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
+from earwitness.runs.trials import Ledger, Trial
 from earwitness.settings import FREE, OUTPUT, used_values
-from earwitness.trials import Ledger, Trial
-from earwitness.uploads import as_submitted
 from trainers.moments.settings import SfabdTraining
 from tune_spaces.outcome import OUTPUTS, conclude
 from tune_spaces.space import Point, read_space, vary

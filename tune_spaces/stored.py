@@ -9,9 +9,9 @@ import numpy as np
 
 from actors.compute import CPU_SHARE, Devices
 from earwitness.errors import require
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
+from earwitness.runs.trials import Ledger, Trial
 from earwitness.settings import FREE, OUTPUT
-from earwitness.trials import Ledger, Trial
 from tune_spaces.space import Space, grid, value_of, vary
 
 Item = TypeVar("Item")

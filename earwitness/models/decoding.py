@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from earwitness.engine import Completion, Prompt, Sampling
-from earwitness.memory import PREFILL_TOKENS
 from earwitness.models.attention import TreeAttention
+from earwitness.models.engine import Completion, Sampling
+from earwitness.models.memory import PREFILL_TOKENS
 from earwitness.models.network import Network
 from earwitness.models.packing import within_budget
+from earwitness.models.prompt import Prompt
 
 
 class GroupCache:

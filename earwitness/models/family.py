@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import tokenizers
 
-from earwitness.adapters import Adapter
-from earwitness.audio import Clip
-from earwitness.engine import Prompt
+from earwitness.data.audio import Clip
+from earwitness.data.uploads import as_submitted
 from earwitness.errors import UserError, require
 from earwitness.models import families
+from earwitness.models.adapters import Adapter
+from earwitness.models.prompt import Prompt
 from earwitness.models.sizes import Sizes, encoder_parameters
 from earwitness.models.sources import Source, read_json
-from earwitness.uploads import as_submitted
 
 if TYPE_CHECKING:
     import torch

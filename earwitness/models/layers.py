@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from earwitness.memory import Limits
 from earwitness.models.attention import BLOCK, TreeAttention, block_mask, dense_mask
+from earwitness.models.memory import Limits
 from earwitness.models.network import Batch, Network
 from earwitness.models.sizes import Sizes
 

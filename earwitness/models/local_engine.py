@@ -6,12 +6,13 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from earwitness.engine import AdapterVersion, Completion, NextToken, Prompt, Sampling, greedy
-from earwitness.memory import MOST_CACHED_TOKENS
 from earwitness.models.decoding import GroupCache, generate, prefill
+from earwitness.models.engine import AdapterVersion, Completion, NextToken, Sampling, greedy
 from earwitness.models.family import Family
 from earwitness.models.lora import Lora
+from earwitness.models.memory import MOST_CACHED_TOKENS
 from earwitness.models.network import Network
+from earwitness.models.prompt import Prompt
 
 
 class TransformersEngine:

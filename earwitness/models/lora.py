@@ -8,8 +8,8 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
-from earwitness.adapters import Adapter, LoraSettings
 from earwitness.errors import UserError
+from earwitness.models.adapters import Adapter, LoraSettings
 from earwitness.models.network import Network
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from earwitness.audio import Clip
-from earwitness.engine import Prompt
+from earwitness.data.audio import Clip
+from earwitness.data.prefetch import prefetch
 from earwitness.models import attention
 from earwitness.models.attention import Attend, TreeAttention
 from earwitness.models.packing import Packed, pack
-from earwitness.prefetch import prefetch
+from earwitness.models.prompt import Prompt
 from earwitness.transfer import to_device
 
 CACHED_AUDIO_BYTES = 256 << 20
@@ -40,7 +40,7 @@ class Network(nn.Module, ABC):
         decoder.config._attn_implementation = attention.NAME
 
     @cached_property
-    def heard(self) -> MutableMapping[Clip, Tensor]:
+    def encoder_cache(self) -> MutableMapping[Clip, Tensor]:
         from cachetools import LRUCache
 
         return LRUCache(CACHED_AUDIO_BYTES, lambda rows: rows.nbytes)
@@ -71,12 +71,12 @@ class Network(nn.Module, ABC):
         Clips go one by one, so that not even the rounding of what is cached depends on the batch.
         """
         clips = self.clips_of(prompts)
-        encoded = {clip: self.heard[clip] for clip in clips if clip in self.heard}
+        encoded = {clip: self.encoder_cache[clip] for clip in clips if clip in self.encoder_cache}
         missing = [clip for clip in clips if clip not in encoded]
         for clip, preprocessed in zip(missing, self.read(missing), strict=True):
             (encoded[clip],) = self.encode_batch([preprocessed])
             with suppress(ValueError):  # It is larger than the whole cache.
-                self.heard[clip] = encoded[clip]
+                self.encoder_cache[clip] = encoded[clip]
         return self.batch_encoded(prompts, {clip: encoded[clip] for clip in clips})
 
     def clips_of(self, prompts: Iterable[Prompt]) -> list[Clip]:

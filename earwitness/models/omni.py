@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from earwitness.audio import SAMPLE_RATE
+from earwitness.data.audio import SAMPLE_RATE
 from earwitness.errors import require
 from earwitness.models.family import Family, Model
 from earwitness.models.network import Network

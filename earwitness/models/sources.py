@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from earwitness import digests, storage
+from earwitness.data import digests, storage
 from earwitness.errors import UserError, require
 
 SMALL_FILES = ["*.json", "*.txt", "*.jinja"]

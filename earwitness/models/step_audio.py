@@ -6,10 +6,10 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from earwitness.audio import SAMPLE_RATE, Clip
-from earwitness.engine import Prompt
+from earwitness.data.audio import SAMPLE_RATE, Clip
 from earwitness.models.network import CACHED_AUDIO_BYTES, Batch, Network
 from earwitness.models.packing import within_budget
+from earwitness.models.prompt import Prompt
 
 SAMPLES_AT_ONCE = 240 * SAMPLE_RATE
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from earwitness import storage
+from earwitness.data import storage
+from earwitness.data.tables import KEY, Row, column_name, json_lines, read_table
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.cells import read_id, read_lists, read_name, read_number, read_text, read_texts
-from earwitness.tables import KEY, Row, column_name, json_lines, read_table
 
 Window = tuple[float, float]
 MOST_WINDOWS = 1000

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from earwitness.data.tables import read_table
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query
 from earwitness.moments.cells import read_name, read_texts
-from earwitness.tables import read_table
 
 _FILE = ("file_name", "filename", "file", "audio_path", "audio")
 _CAPTION = re.compile(r"captions?(_?\d+|_[a-z]|_text)?")

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from earwitness import digests, storage
+from earwitness.data import digests, storage
+from earwitness.data.tables import json_lines
 from earwitness.errors import UserError
 from earwitness.moments.annotations import Query
 from earwitness.moments.check import CheckedSplit
-from earwitness.tables import json_lines
 
 FOLDER = "names"
 

@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from earwitness.data.tables import Number, as_text
 from earwitness.errors import require
-from earwitness.tables import Number, as_text
 
 
 def read_id(cell: Any) -> str | int:

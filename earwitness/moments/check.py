@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from earwitness import audio_check, digests
-from earwitness.audio_check import Checked
+from earwitness.data import audio_check, digests
+from earwitness.data.audio_check import Checked
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query, by_recording, inspect_annotations, require_within
 from earwitness.moments.recordings import AudioIndex, Recording

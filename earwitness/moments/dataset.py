@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache
 from tqdm import tqdm
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query, by_recording, require_within
 from earwitness.moments.batches import Asked, Batch, Stretch

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from earwitness import storage
-from earwitness.audio import SAMPLE_RATE, encode
+from earwitness.data import storage
+from earwitness.data.audio import SAMPLE_RATE, encode
 from earwitness.moments.annotations import write_annotations
 from earwitness.moments.synthesis import Mixing, mix
 from earwitness.pocket.sounds import SOUNDS

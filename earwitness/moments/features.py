@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from earwitness import digests, storage
+from earwitness.data import digests, storage
 from earwitness.errors import UserError, require
 from earwitness.moments import format_1
 from earwitness.moments.annotations import ROUNDING_SECONDS, Query

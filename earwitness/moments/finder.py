@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from earwitness import digests, storage
+from earwitness.data import digests, storage
 from earwitness.errors import require
 from earwitness.moments.batches import Asked
 from earwitness.moments.encoders import require_unchanged

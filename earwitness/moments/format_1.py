@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.moments.annotations import Query, fingerprint
 from earwitness.moments.recordings import Recording
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments import format_1, retriever
 from earwitness.moments.annotations import Query, by_recording, fingerprint

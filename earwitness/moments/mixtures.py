@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from earwitness import digests
-from earwitness.audio import encode, excerpt
+from earwitness.data import digests
+from earwitness.data.audio import encode, excerpt
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments import format_1
 from earwitness.moments.annotations import Query, write_annotations
@@ -19,7 +19,7 @@ from earwitness.moments.check import Audio, check_names, check_recordings
 from earwitness.moments.recordings import AudioIndex
 from earwitness.moments.synthesis import Mixing, mix, trim
 from earwitness.problems import load_together
-from earwitness.runs import Record, Run
+from earwitness.runs.folder import Record, Run
 
 AUDIO, ANNOTATIONS = "audio", "annotations.jsonl"
 ATTEMPTS = 1000

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from earwitness import storage
+from earwitness.data import storage
+from earwitness.data.tables import Row, json_lines, read_table
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query
 from earwitness.moments.cells import read_id, read_lists, read_name, read_text
-from earwitness.tables import Row, json_lines, read_table
 
 WINDOWS = "pred_relevant_windows"
 PREDICTIONS, RAW = "predictions.jsonl", "unrefined.jsonl"

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earwitness import storage
-from earwitness.audio import AUDIO_SUFFIXES, stream
+from earwitness.data import storage
+from earwitness.data.audio import AUDIO_SUFFIXES, stream
+from earwitness.data.storage import Member
 from earwitness.errors import UserError, require
-from earwitness.storage import Member
 
 _CLOTHO_MOMENT_ID = re.compile(r".+_\d+\.\d_\d+\.\d")
 

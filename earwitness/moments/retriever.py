@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.errors import UserError, require
 from earwitness.moments.backbone import Backbone
 from earwitness.moments.batches import Batch

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 from torch.nn.utils.rnn import pad_sequence
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.models.attention import TreeAttention
 from earwitness.models.families.moss_audio.network import MossNetwork
 from earwitness.models.family import Family

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.models.families.moss_audio.network import MossNetwork
 from earwitness.models.family import Family
 from earwitness.qa.questions import Question

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.errors import require
 
 NAME = "pocket"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from earwitness import storage
-from earwitness.audio import SAMPLE_RATE, Clip, encode
+from earwitness.data import storage
+from earwitness.data.audio import SAMPLE_RATE, Clip, encode
 from earwitness.qa.questions import Question, write_questions
 
 Sound = Callable[[np.ndarray, float, np.random.Generator], np.ndarray]

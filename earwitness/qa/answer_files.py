@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from earwitness.errors import require
 from earwitness.qa import format_1
 from earwitness.qa.submission import ANSWERS, submission_files
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 
 
 def write_answers(run: Run, answers: Mapping[str, str]) -> None:

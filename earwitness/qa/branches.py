@@ -5,11 +5,11 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.models.sources import Source
-from earwitness.provenance import stored_config
 from earwitness.qa import format_1
 from earwitness.qa.scores import Scores
+from earwitness.runs.provenance import stored_config
 
 Member = dict[str, Scores]
 """One file's rows, by id."""

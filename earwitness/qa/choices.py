@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+from earwitness.data.tables import Row, as_text, is_missing
 from earwitness.errors import require
-from earwitness.tables import Row, as_text, is_missing
 
 LETTERS = string.ascii_uppercase
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.qa.questions import Question
 
 _OURS = ("actors", "earwitness", "jobs", "trainers", "tune_spaces")

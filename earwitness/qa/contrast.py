@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from earwitness.engine import AdapterVersion, Engine
 from earwitness.errors import require
+from earwitness.models.engine import AdapterVersion, Engine
 from earwitness.qa.answering import Answering, answer
 from earwitness.qa.questions import Question, silenced
 

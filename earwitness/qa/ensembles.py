@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from earwitness import storage
+from earwitness.data import storage
+from earwitness.data.tables import Row, as_text, read_table
 from earwitness.errors import UserError, describe_problems, report_or_skip, require
 from earwitness.qa.branches import Member, name_branches
 from earwitness.qa.scores import FORMAT, SCORES, Scores, View, mean_logprobs, vote
 from earwitness.settings import INPUT
-from earwitness.tables import Row, as_text, read_table
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from earwitness import storage
-from earwitness.audio import SAMPLE_RATE, SHORTEST, Clip
+from earwitness.data import storage
+from earwitness.data.audio import SAMPLE_RATE, SHORTEST, Clip
 from earwitness.errors import UserError
 from earwitness.models.sources import Source
 from earwitness.qa.questions import Question

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from earwitness.audio import probe_clips
+from earwitness.data.audio import probe_clips
 from earwitness.errors import UserError, report_or_skip
 from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.prompts import PromptSettings, make_prompt, render

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from earwitness import storage
-from earwitness.engine import AdapterVersion, Engines
+from earwitness.data import storage
+from earwitness.data.tables import json_lines
+from earwitness.data.uploads import is_uploaded
+from earwitness.models.engine import AdapterVersion, Engines
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import SHARES, Mining, assign_groups, contrast
 from earwitness.qa.questions import Question, write_questions
 from earwitness.qa.reservoir import apportion, draw_reservoir
 from earwitness.qa.stages import stream
-from earwitness.runs import Record, Run
-from earwitness.tables import json_lines
-from earwitness.uploads import is_uploaded
+from earwitness.runs.folder import Record, Run
 
 DIAGNOSTICS, RESERVOIR = "diagnostics.jsonl", "reservoir.jsonl"
 COPIES = "reservoir_audio"

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from earwitness.engine import Prompt
 from earwitness.errors import require
+from earwitness.models.prompt import Prompt
 from earwitness.qa.questions import LETTERS, Question
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from earwitness import digests, storage
-from earwitness.audio import Clip
+from earwitness.data import digests, storage
+from earwitness.data.audio import Clip
+from earwitness.data.tables import Row, as_text, column_name, is_parquet, json_lines, read_table
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.qa.choices import LETTERS, read_choices, without_labels
 from earwitness.qa.gold import Answer, AnswerFormat, find_gold
-from earwitness.tables import Row, as_text, column_name, is_parquet, json_lines, read_table
 
 MOST_CHARACTERS = 1_000_000
 
@@ -176,7 +176,7 @@ def _audio_name(row: Row) -> str:
 def _embedded_audio(location: str, rows: Sequence[Row], extract: bool) -> Iterable[str | None]:
     """For each row of a Parquet file with audio inside: the audio's copy in the cache or, unextracted, a name."""
     if is_parquet(location):
-        from earwitness import parquet
+        from earwitness.data import parquet
 
         for column in parquet.binary_columns(location):
             name = column_name(column.partition(".")[0])

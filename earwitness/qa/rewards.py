@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from earwitness.engine import Completion
 from earwitness.errors import UserError, require
+from earwitness.models.engine import Completion
 from earwitness.qa.questions import Question
 from earwitness.qa.replies import lone_letter
 

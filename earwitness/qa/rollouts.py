@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from earwitness.engine import AdapterVersion, Completion, Engine, Prompt, Sampling
-from earwitness.qa.examples import Example, Target
+from earwitness.models.engine import AdapterVersion, Completion, Engine, Sampling
+from earwitness.models.prompt import Prompt
 from earwitness.qa.prompts import PromptSettings, make_prompt
 from earwitness.qa.questions import Question
 from earwitness.qa.replies import read_reply
 from earwitness.qa.rewards import Attempt, Rewards
+from earwitness.rl.examples import Example, Target
 
 if TYPE_CHECKING:
     from earwitness.models.family import Family

@@ -5,13 +5,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from earwitness.engine import AdapterVersion, Engines
+from earwitness.models.engine import PROMPTS_A_BATCH, AdapterVersion, Engines
 from earwitness.qa.answering import Answering, answer
 from earwitness.qa.questions import Question
 from earwitness.qa.scores import Scores
-from earwitness.runs import Run
-
-PROMPTS_A_BATCH = 256
+from earwitness.runs.folder import Run
 
 
 def stream(

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from earwitness import storage
+from earwitness.data import storage
+from earwitness.data.tables import as_text, csv_bytes, read_table, unescaped
 from earwitness.errors import report_or_skip, require
 from earwitness.qa.gold import matching
 from earwitness.qa.questions import ID_COLUMNS, Question
 from earwitness.qa.replies import read_reply
-from earwitness.tables import as_text, csv_bytes, read_table, unescaped
 
 ANSWERS, SUBMISSION = SUBMISSION_FILES = "answers.csv", "submission.zip"
 _ID = (*ID_COLUMNS, "question")

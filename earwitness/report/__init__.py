@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from earwitness.runs import REPORT, Run
+from earwitness.runs.folder import REPORT, Run
 
 
 def write_report(run: Run, title: str, **sections: Any) -> None:

@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from earwitness.audio import SAMPLE_RATE, encode
+from earwitness.data.audio import SAMPLE_RATE, encode
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 """Okabe and Ito's, which colour-blind readers can tell apart."""

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from earwitness.audio import SAMPLE_RATE, excerpt
+from earwitness.data.audio import SAMPLE_RATE, excerpt
 from earwitness.moments.annotations import Query
 from earwitness.moments.check import Audio
 from earwitness.moments.predictions import Prediction
 from earwitness.moments.scoring import iou
 from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, curves, player
-from earwitness.runs import Record
+from earwitness.runs.folder import Record
 
 TIMELINES, DRAWN_WINDOWS, NAMED_LEAKS = 8, 3, 5
 _HEADLINES = ("R1@0.5", "R1@0.7", "mAP")

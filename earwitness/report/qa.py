@@ -11,7 +11,7 @@ from earwitness.qa.questions import LETTERS, Question
 from earwitness.qa.scores import Scores
 from earwitness.qa.verdict import hits
 from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, curves, player
-from earwitness.runs import Record
+from earwitness.runs.folder import Record
 from earwitness.tagger.routing import route
 
 CASES, MAP_POINTS = 12, 6000

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from earwitness.report.media import COLOURS, Chart
-from earwitness.trials import Trial
+from earwitness.runs.trials import Trial
 
 
 def plot_trials(trials: Sequence[Trial], best: Trial, figure: str) -> bytes:

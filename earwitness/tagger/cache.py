@@ -3,7 +3,7 @@
 import importlib.metadata
 import json
 
-from earwitness import digests, storage
+from earwitness.data import digests, storage
 from earwitness.tagger.catalog import Finding, Request, Spec
 
 FORMAT = 2

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from earwitness.tagger.routing import Route
 from earwitness.tagger.settings import Analyzers

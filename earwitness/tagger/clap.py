@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch.nn.functional import normalize
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.models.clap import ClapEmbedder
 from earwitness.tagger.catalog import Finding, Request
 

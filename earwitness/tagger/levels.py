@@ -3,7 +3,7 @@
 import librosa
 import numpy as np
 
-from earwitness.audio import SAMPLE_RATE
+from earwitness.data.audio import SAMPLE_RATE
 
 HOP = 160
 FRAME_SECONDS = HOP / SAMPLE_RATE

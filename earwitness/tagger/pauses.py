@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from earwitness.audio import SAMPLE_RATE
+from earwitness.data.audio import SAMPLE_RATE
 from earwitness.tagger.catalog import Finding, Request
 from earwitness.tagger.levels import FRAME_SECONDS, levels
 from earwitness.tagger.speech import SHORTEST_PAUSE, Span, SpeechDetector

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-from earwitness.audio import SAMPLE_RATE
+from earwitness.data.audio import SAMPLE_RATE
 from earwitness.models.pretrained import load_pretrained
 from earwitness.tagger.catalog import Finding, Request
 from earwitness.tagger.levels import FRAME_SECONDS, HOP, levels

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from earwitness.audio import SAMPLE_RATE
+from earwitness.data.audio import SAMPLE_RATE
 
 SHORTEST_PAUSE, SHORTEST_SPEECH = 0.25, 0.1
 SURE, LIKELY = 0.9, 0.5

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from earwitness.audio import SAMPLE_RATE
+from earwitness.data.audio import SAMPLE_RATE
 from earwitness.tagger.catalog import Finding, Request
 from earwitness.tagger.vetting import vetted_pyannote
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.errors import UserError
 
 

@@ -9,7 +9,7 @@ from hyperpyyaml import load_hyperpyyaml
 from speechbrain.inference.classifiers import EncoderClassifier
 from speechbrain.utils.checkpoints import torch_patched_state_dict_load
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.errors import require
 from earwitness.tagger.catalog import Finding, Request
 from earwitness.tagger.speech import Span, SpeechDetector, excerpt

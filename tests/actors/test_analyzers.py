@@ -15,10 +15,10 @@ import ray
 import soundfile
 import soxr
 
-from actors.compute import Compute, Seat
+from actors.compute import Compute, Slot
 from actors.placement import reserve
 from actors.pool import Pool
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from earwitness.tagger.catalog import Request, analyze, specs
 from earwitness.tagger.evidence import CAUTION, evidence
@@ -43,7 +43,7 @@ def save(folder, waveform):
 def in_actor(route, folder):
     spec = specs(Analyzers(whisper="openai/whisper-tiny"))[route]
     with reserve([{"CPU": 0.25}], "The test's analyzer", PATIENT) as reservation:
-        pool = Pool(spec.name, [partial(spec.load, "cpu")], reservation, [Seat(0, 0, 2)])
+        pool = Pool(spec.name, [partial(spec.load, "cpu")], reservation, [Slot(0, 0, 2)])
         yield lambda *waveforms: pool.ask(0, analyze, [Request(save(folder, w)) for w in waveforms])
 
 
@@ -163,5 +163,5 @@ def telemetry(_):
 
 def test_telemetry_is_off_in_an_actor():
     with reserve([{"CPU": 0.25}], "The test's actor", PATIENT) as reservation:
-        pool = Pool("probe", [object], reservation, [Seat(0, 0, 1)])
+        pool = Pool("probe", [object], reservation, [Slot(0, 0, 1)])
         assert pool.ask(0, telemetry) == ["0", "0", "1"]

@@ -12,12 +12,12 @@ from actors.learner import Learner
 from actors.learners import Learners
 from actors.placement import reserve
 from actors.workers import Placement
-from earwitness.checkpoints import MOMENTS, Checkpoint
 from earwitness.errors import UserError
-from earwitness.memory import Limits, MemoryPlan
 from earwitness.models.lora import Lora
+from earwitness.models.memory import Limits, MemoryPlan
 from earwitness.optimizer import Optimizer
-from earwitness.qa.examples import Objective
+from earwitness.rl.examples import Objective
+from earwitness.runs.checkpoints import MOMENTS, Checkpoint
 from tests.helpers import PATIENT, assert_close, gradient, plain_loss, random_examples
 
 OBJECTIVE, RATE = Objective(completions=30), 1e-3

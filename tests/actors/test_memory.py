@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from actors.compute import Compute, make_plan, with_memory
 from actors.vllm_options import vllm_options
-from earwitness.adapters import PROJECTIONS, LoraSettings
 from earwitness.errors import UserError
-from earwitness.memory import Hardware, Limits, Workload
+from earwitness.models.adapters import PROJECTIONS, LoraSettings
 from earwitness.models.attention import TreeAttention
 from earwitness.models.family import open_model
 from earwitness.models.layers import Layers
 from earwitness.models.lora import Lora
+from earwitness.models.memory import Hardware, Limits, Workload
 from earwitness.models.sizes import Sizes
 from tests.helpers import CLIPS, copy_model
 from tests.omni import write_qwen3_omni, write_qwen25_omni

@@ -29,7 +29,7 @@ def test_defaults_follow_the_hardware():
 def test_no_two_learners_get_one_gpu_and_engines_share_only_when_they_must(cluster, each, shared):
     plan = make_plan(Compute(), each, each, False, 2, 2)
     with reserve(plan.bundles, "The test's probes", PATIENT) as reservation:
-        probes = [Probe.options(**reservation.options(seat)).remote() for seat in plan.engines + plan.learners]
+        probes = [Probe.options(**reservation.options(slot)).remote() for slot in plan.engines + plan.learners]
         seen = ray.get([probe.gpus.remote() for probe in probes])
     assert len(set(seen[each:])) == each
     assert (seen[:each] == seen[each:]) == shared

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 import ray
 
-from actors.compute import Devices, Seat
+from actors.compute import Devices, Slot
 from actors.placement import reserve
 from actors.pool import Pool
 from actors.recovery import RESTARTS, Lost, with_restarts
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -31,7 +31,7 @@ def hang(_):
 
 def test_a_dead_actors_work_is_redone_and_a_silent_one_is_given_up(tmp_path):
     with reserve([{"CPU": 0.25}], "The test's actor", Devices("cpu", 30)) as reservation:
-        pool = Pool("analyzer", [object], reservation, [Seat(0, 0, 1)], RESTARTS)
+        pool = Pool("analyzer", [object], reservation, [Slot(0, 0, 1)], RESTARTS)
         assert list(pool.map(die_once_at_two, range(6), tmp_path / "died")) == list(range(6))
         assert (tmp_path / "died").exists()
         pool.reservation = replace(reservation, devices=Devices(stall_minutes=0.01))

@@ -10,15 +10,15 @@ import torch
 from actors.compute import Compute
 from actors.engines import publish
 from actors.workers import place, start_engines
-from earwitness.adapters import Adapter
-from earwitness.engine import AdapterVersion, Sampling
 from earwitness.errors import UserError
-from earwitness.memory import Workload
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion, Sampling
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.models.lora import Lora
-from earwitness.qa.examples import Example, Objective, Target
-from earwitness.qa.loss import policy_loss
+from earwitness.models.memory import Workload
+from earwitness.rl.examples import Example, Objective, Target
+from earwitness.rl.loss import policy_loss
 from tests.helpers import CLIPS, EXPECTED, VLLM_PYTHON, local_version, needs_vllm, published_like, scaled
 from trainers.agreement import compare_with_prefill
 

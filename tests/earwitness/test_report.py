@@ -3,7 +3,7 @@ from dataclasses import replace
 from earwitness.qa.scores import Scores, View
 from earwitness.report import write_report
 from earwitness.report.qa import answer_sections
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from tests.browser import open_in_browser
 from tests.helpers import ask
 

@@ -13,12 +13,12 @@ from actors.compute import Compute
 from actors.engines import publish
 from actors.learners import Learners
 from actors.workers import place, start_engines
-from earwitness.engine import Sampling
-from earwitness.memory import Limits, Workload
+from earwitness.models.engine import Sampling
 from earwitness.models.lora import Lora
+from earwitness.models.memory import Limits, Workload
 from earwitness.optimizer import Optimizer
-from earwitness.qa.examples import Objective
-from earwitness.qa.gradient import MAX_DIFFERENCE, Gradients
+from earwitness.rl.examples import Objective
+from earwitness.rl.gradient import MAX_DIFFERENCE, Gradients
 from jobs import adqa_gdpo
 from tests.helpers import (
     CLIPS,

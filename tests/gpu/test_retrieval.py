@@ -12,7 +12,7 @@ from earwitness.moments.batches import Batch
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.retriever import Retriever
 from earwitness.optimizer import Optimizer
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from tests.moments import random_stretch, small_backbone, small_retriever, write_retrieval_data
 from trainers.moments.inputs import make_task
 from trainers.moments.loop import LATEST, train_retriever

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.errors import UserError
 from jobs.cli import parse
 from tests.helpers import ROOT

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from earwitness.tables import json_lines
+from earwitness.data.tables import json_lines
 
 ROOT = Path(__file__).parents[2]
 FAULTS = ROOT / "tests/data/faults"

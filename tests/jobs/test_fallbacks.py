@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from actors import learners, workers
-from earwitness.adapters import Adapter
 from earwitness.errors import UserError
+from earwitness.models.adapters import Adapter
 from jobs import adqa_answer, adqa_gdpo, adqa_sft
 from tests import planted
 from tests.helpers import MODEL, ON_CPU, VLLM_PYTHON, assert_close, needs_vllm, read_jsonl

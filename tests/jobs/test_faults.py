@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from earwitness.checkpoints import latest_checkpoint
 from earwitness.errors import UserError
-from earwitness.runs import Run
+from earwitness.runs.checkpoints import latest_checkpoint
+from earwitness.runs.folder import Run
 from jobs import adqa_gdpo
 from tests.faults import JOBS, STEPS_A_FAULT, gdpo_flags, survive, undisturbed
 from tests.helpers import ON_CPU

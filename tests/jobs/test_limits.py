@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from tests.helpers import ROOT, write_noise
 

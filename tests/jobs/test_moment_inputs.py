@@ -13,7 +13,7 @@ import pytest
 import soundfile
 import yaml
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.errors import UserError
 from earwitness.moments import Finder
 from earwitness.moments.annotations import Query, read_annotations
@@ -22,7 +22,7 @@ from earwitness.moments.encoders import Encoder, Encoding
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.recordings import AudioIndex
 from earwitness.report.moments import describe_figures
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from jobs import moments_features, moments_find, moments_score, moments_synthesize, sfabd_train, uvcom_train
 from jobs.cli import parse
 from tests.helpers import ON_CPU, ROOT, read_jsonl

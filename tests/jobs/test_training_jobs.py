@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import yaml
 
-from earwitness.adapters import Adapter
 from earwitness.errors import UserError
+from earwitness.models.adapters import Adapter
 from jobs import adqa_answer, adqa_gdpo, adqa_score, adqa_sft
 from tests.browser import open_in_browser
 from tests.helpers import MODEL, ON_CPU, VLLM_PYTHON, needs_vllm, read_jsonl

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earwitness.errors import UserError
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from jobs import adqa_answer, adqa_ensemble, adqa_gdpo, adqa_mine, adqa_sft, sweep
 from jobs.cli import parse
 from tests.helpers import MODEL, ROOT, read_jsonl, write_jsonl

@@ -15,7 +15,7 @@ from actors.train_workers import run_on_workers
 from earwitness.moments.annotations import read_annotations
 from earwitness.moments.features import FeatureFolder
 from earwitness.optimizer import Optimizer
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from tests.moments import small_backbone, write_retrieval_data
 from trainers.moments import loop
 from trainers.moments.inputs import make_task

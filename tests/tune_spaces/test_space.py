@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earwitness.errors import UserError
-from earwitness.trials import Trial
+from earwitness.runs.trials import Trial
 from tune_spaces import sfa
 from tune_spaces.bayesian import propose
 from tune_spaces.space import grid, read_space, vary

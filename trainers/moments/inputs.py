@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.errors import require
 from earwitness.moments import format_1, retriever
 from earwitness.moments.annotations import Query, fingerprint, inspect_annotations

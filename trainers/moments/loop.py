@@ -12,9 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from earwitness import storage
-from earwitness.checkpoints import latest_checkpoint, read_metadata, save_checkpoint
-from earwitness.metrics import Listener, Metrics
+from earwitness.data import storage
 from earwitness.moments import retriever as stored
 from earwitness.moments.annotations import Query
 from earwitness.moments.batches import Batch
@@ -24,7 +22,9 @@ from earwitness.moments.predictions import RAW, Prediction, raw_lines
 from earwitness.moments.refinement import refine
 from earwitness.moments.retriever import Blueprint, Retriever, read_weights
 from earwitness.moments.scoring import figures
-from earwitness.runs import Run
+from earwitness.runs.checkpoints import latest_checkpoint, read_metadata, save_checkpoint
+from earwitness.runs.folder import Run
+from earwitness.runs.metrics import Listener, Metrics
 from earwitness.schedule import batch_indices, cosine_rate, derive_seed
 from trainers.moments.settings import RetrievalSettings
 from trainers.moments.worker import Worker

@@ -6,15 +6,16 @@ from functools import partial
 from actors.cluster import connect
 from actors.monitoring import Monitor
 from actors.train_workers import FOLDER, run_on_workers
-from earwitness import checkpoints, storage
+from earwitness.data import storage
 from earwitness.errors import require
-from earwitness.metrics import EVENTS, METRICS
 from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, read_unrefined
 from earwitness.moments.refinement import refine
 from earwitness.moments.scoring import figures
 from earwitness.report import write_report
 from earwitness.report.moments import describe_figures, moment_sections, training_curves
-from earwitness.runs import CONFIG, Record, Run
+from earwitness.runs import checkpoints
+from earwitness.runs.folder import CONFIG, Record, Run
+from earwitness.runs.metrics import EVENTS, METRICS
 from trainers.moments.inputs import RetrievalInputs
 from trainers.moments.loop import BEST, LATEST, Task, best_notes, train_retriever
 from trainers.moments.settings import RetrievalSettings

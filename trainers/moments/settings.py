@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from actors.compute import Devices
-from earwitness import storage
+from earwitness.data import storage
 from earwitness.errors import UserError, require
 from earwitness.moments.encoders import Encoder, EncoderName, Encoding
 from earwitness.moments.features import open_features, read_encoder

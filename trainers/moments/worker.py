@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
-from earwitness.checkpoints import Checkpoint
 from earwitness.errors import require
 from earwitness.moments.annotations import Query, by_recording
 from earwitness.moments.batches import Batch
@@ -15,6 +14,7 @@ from earwitness.moments.predictions import Prediction
 from earwitness.moments.retriever import Retriever
 from earwitness.moments.search import search_features
 from earwitness.optimizer import Optimizer
+from earwitness.runs.checkpoints import Checkpoint
 from trainers.moments.batch_norm import synchronise_batch_norm
 from trainers.sharding import shard
 

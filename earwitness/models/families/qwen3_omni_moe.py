@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from earwitness.engine import Prompt
 from earwitness.models.family import Model
 from earwitness.models.omni import Omni
+from earwitness.models.prompt import Prompt
 
 
 class Qwen3Omni(Omni):

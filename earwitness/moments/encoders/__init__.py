@@ -5,7 +5,7 @@ import pkgutil
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from earwitness import digests
+from earwitness.data import digests
 from earwitness.errors import UserError, require
 from earwitness.settings import PATH
 

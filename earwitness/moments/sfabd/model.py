@@ -160,6 +160,6 @@ class Sfabd(Backbone):
 
 
 def _own_cosines(proposals: Tensor, queries: Tensor, owner: Tensor) -> Tensor:
-    """[spaces, S, P] of each query with its own map. Meeting all maps is cheaper than copying one for each query."""
+    """[spaces, S, P] of each query with its own map. Rendezvous all maps is cheaper than copying one for each query."""
     cosines = torch.einsum("zbpd,zsd->zsbp", proposals, queries)
     return cosines[:, torch.arange(len(owner), device=owner.device), owner]

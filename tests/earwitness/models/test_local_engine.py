@@ -8,15 +8,15 @@ import pytest
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from earwitness.adapters import Adapter
-from earwitness.audio import Clip
-from earwitness.engine import AdapterVersion, Engine, Sampling
+from earwitness.data.audio import Clip
 from earwitness.models import decoding
+from earwitness.models.adapters import Adapter
+from earwitness.models.engine import AdapterVersion, Engine, Sampling
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import SharedEngine, TransformersEngine
 from earwitness.models.lora import FusedLinear, Lora
-from earwitness.qa.examples import Example, Objective, Target
-from earwitness.qa.loss import policy_loss
+from earwitness.rl.examples import Example, Objective, Target
+from earwitness.rl.loss import policy_loss
 from tests.helpers import CLIPS, local_version, plain_logprobs, scaled, write_noise
 from tests.omni import write_qwen25_omni
 

@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine

@@ -5,15 +5,15 @@ import safetensors
 import torch
 import transformers
 
-from earwitness.adapters import Adapter, LoraSettings
-from earwitness.audio import Clip
-from earwitness.engine import Sampling
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
+from earwitness.models.adapters import Adapter, LoraSettings
+from earwitness.models.engine import Sampling
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.models.lora import Lora
-from earwitness.qa.examples import Objective
-from earwitness.qa.loss import policy_loss
+from earwitness.rl.examples import Objective
+from earwitness.rl.loss import policy_loss
 from tests.helpers import CLIPS, assert_close, gradient, local_version, plain_loss, random_examples
 from tests.omni import write_qwen3_omni, write_qwen25_omni
 

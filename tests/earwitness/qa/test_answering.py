@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from earwitness.engine import Sampling
+from earwitness.models.engine import Sampling
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa.answering import Answering, answer
 from earwitness.qa.prompts import EMPTY_THOUGHT, PromptSettings, letter_ids, make_prompt

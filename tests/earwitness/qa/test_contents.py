@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.models.sources import Source
 from earwitness.qa import contents
 from earwitness.qa.scores import Scores, View, mean_logprobs

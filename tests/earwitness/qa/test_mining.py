@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earwitness.engine import InProcess
 from earwitness.errors import UserError
+from earwitness.models.engine import InProcess
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa import stages
 from earwitness.qa.answering import Answering
@@ -16,7 +16,7 @@ from earwitness.qa.loading import load_questions
 from earwitness.qa.mining import describe_mining, is_reservoir, mine
 from earwitness.qa.prompts import PromptSettings
 from earwitness.qa.reservoir import apportion, draw_reservoir, place_gold
-from earwitness.runs import Run
+from earwitness.runs.folder import Run
 from tests.helpers import ask, read_jsonl
 
 WEIGHTS = Mining().letter_weights

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from earwitness.engine import Completion
 from earwitness.errors import UserError
-from earwitness.qa.advantages import gdpo_advantages
+from earwitness.models.engine import Completion
 from earwitness.qa.replies import read_reply
 from earwitness.qa.rewards import Attempt, Rewards
+from earwitness.rl.advantages import gdpo_advantages
 from tests.helpers import ask
 
 WEIGHTS = np.array([1, 0.5])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.qa.scores import Scores, View
 from earwitness.qa.verdict import judge, paired_interval
 from tests.helpers import ask

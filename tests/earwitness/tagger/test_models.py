@@ -16,8 +16,8 @@ import soxr
 import torch
 from safetensors.torch import load_file, save_file
 
-from earwitness import digests
-from earwitness.audio import Clip
+from earwitness.data import digests
+from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from earwitness.tagger.cache import FindingCache
 from earwitness.tagger.catalog import Request, specs
@@ -146,7 +146,7 @@ def test_a_hub_model_is_known_by_its_revision_and_nobody_is_asked_to_convert_it(
 
 COMPARE_VOICES = """
 import json, sys, torch, hyperpyyaml
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.tagger.catalog import Request
 from earwitness.tagger.voices import Voices
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from earwitness.audio import Clip
+from earwitness.data.audio import Clip
 from earwitness.tagger.catalog import Request
 from earwitness.tagger.evidence import CAUTION, evidence
 from earwitness.tagger.pauses import Pauses

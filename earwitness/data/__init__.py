@@ -1,0 +1,1 @@
+"""Audio, tables, storage and digests."""

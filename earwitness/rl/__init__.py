@@ -1,0 +1,1 @@
+"""Reinforcement learning on any task: samples, rollouts, rewards, advantages, the loss and the verdict."""

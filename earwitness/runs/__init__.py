@@ -1,0 +1,1 @@
+"""The run folder, and what jobs keep in it."""
