@@ -58,6 +58,10 @@ class Workload:
     adapter_bytes: int = 0
     context_tokens: int = 0
     """The length that engines must accept, if that is more."""
+    clips: int = 1
+    """In one prompt."""
+    versions: int = 1
+    """Adapter versions that an engine serves at once."""
 
     @property
     def sequence_tokens(self) -> int:
@@ -207,7 +211,8 @@ class Planner:
 
     @property
     def _engine_base(self) -> float:
-        return self.hardware.runtime + self.sizes.weights / self.tensor_parallel + self.workload.adapter_bytes
+        adapters = self.workload.adapter_bytes * (self.workload.versions if self.vllm else 1)
+        return self.hardware.runtime + self.sizes.weights / self.tensor_parallel + adapters
 
     @property
     def _least_engine(self) -> float:
