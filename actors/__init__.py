@@ -1,7 +1,8 @@
 """Everything that touches Ray, vLLM or DeepSpeed."""
 
-import gc
 import os
+
+from actors.process import OWN_PROCESS, prepare_process
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -14,12 +15,10 @@ QUIET = {
 """Telemetry that is on by default. Every driver and every worker imports this package before it uses them."""
 
 os.environ.update(QUIET)
-gc.set_threshold(100_000)  # At the usual 700, collecting takes a fifth of the time that importing torch and PEFT does.
-# OpenMP's idle threads spin. Beside other work, they then take the time of the very thread that they wait for.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Under `uv run`, Ray would replay `uv run` in every worker. It reads this when it is imported.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 # Train's watcher for preemptions logs an error of its own at every start, and we resume from checkpoints anyway.
 os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
-# An actor that cannot load fails again on its next call, which reports it. Ray would print it first as well.
-os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
+
+if OWN_PROCESS.items() <= os.environ.items():
+    prepare_process()

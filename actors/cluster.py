@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
 
+from actors.process import OPENMP, OWN_PROCESS, environment, unless_set
+from actors.ray_internals import keep_on_loopback
 from earwitness.errors import UserError, require
 
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
@@ -26,6 +26,7 @@ LOOPBACK = {
     "NCCL_SOCKET_IFNAME": _INTERFACE,
     "VLLM_HOST_IP": "127.0.0.1",
 }
+WORKER_DEFAULTS = OPENMP | {"RAY_worker_niceness": "0"}  # At Ray's 15, any other program starves them.
 _TOKEN = secrets.token_hex(32)
 
 
@@ -70,16 +71,15 @@ def private_environment() -> Iterator[None]:
     home = Path(tempfile.mkdtemp(prefix="earwitness-ray-"))
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)  # Otherwise Ray would keep one under that home.
-    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
+    keep_on_loopback()
     # Not on leaving this block: the dashboard may look for the file later than that.
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    niceness = os.environ.get("RAY_worker_niceness", "0")  # noqa: SIM112  At Ray's 15, any other program starves them.
-    with patch.dict(os.environ, LOOPBACK | {"HOME": str(home), "RAY_worker_niceness": niceness}):
+    with environment(LOOPBACK | unless_set(WORKER_DEFAULTS) | {"HOME": str(home)}):
         yield
 
 
 def _start(options: dict[str, Any]) -> None:
-    workers = {"env_vars": {"HOME": str(Path.home())}}  # Their model caches are in the real one.
+    workers = {"env_vars": OWN_PROCESS | {"HOME": str(Path.home())}}  # Their model caches are in the real one.
     no_cuda = {"num_gpus": 0} if sys.platform == "darwin" else {}  # Ray counts Apple's GPU as one.
     with private_environment():
         defaults = {"include_dashboard": False, "logging_level": logging.ERROR, "runtime_env": workers}
@@ -92,7 +92,7 @@ def _join(address: str) -> None:
         f"RAY_ADDRESS={address} is a dashboard. Use `ray job submit`, or give the cluster's own address, or unset it.",
     )
     try:
-        ray.init(logging_level=logging.ERROR)
+        ray.init(logging_level=logging.ERROR, runtime_env={"env_vars": dict(OWN_PROCESS)})
     except ConnectionError as error:
         raise UserError(
             f"No cluster lets us in at RAY_ADDRESS={address}. Check that it runs and that RAY_AUTH_TOKEN or "

@@ -3,14 +3,13 @@
 import logging
 import math
 import os
-import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import ray.data
-from ray.data._internal.execution.execution_callback import ExecutionCallback
+from ray.data.exceptions import ExecutionTimeoutError
 from tqdm import tqdm
 
 from actors.compute import Devices
@@ -86,16 +85,8 @@ def encode(
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
-    minutes, last_result = devices.stall_minutes, time.monotonic()
-
-    class StallGuard(ExecutionCallback):
-        """Ray Data would wait for a lost node, or restart an encoder that always crashes, without end."""
-
-        def on_execution_step(self, executor: Any) -> None:
-            if time.monotonic() - last_result > 60 * minutes:
-                raise Lost(f"No encoder answered in {minutes:g} minutes, the limit in --compute.stall_minutes.")
-
-    context.custom_execution_callback_classes = [StallGuard]
+    # Ray Data waits for a lost node, and restarts an encoder that always crashes, until this time is up.
+    context.execution_no_progress_timeout_s = 60 * devices.stall_minutes
     blocks = min(len(tasks), max(64 * actors, math.ceil(len(tasks) / MOST_TASKS_A_BLOCK)))
     results = ray.data.from_numpy(np.array_split(np.arange(len(tasks)), blocks)).map_batches(
         EncodeActor,
@@ -106,9 +97,12 @@ def encode(
         num_gpus=each.get("GPU", 0),
     )
     problems = {}
-    for row in tqdm(results.iter_rows(), "Encoding", len(tasks), unit="recording"):
-        last_result = time.monotonic()
-        require(not row["fatal"], row["fatal"])
-        if row["problem"]:
-            problems[row["name"]] = row["problem"]
+    try:
+        for row in tqdm(results.iter_rows(), "Encoding", len(tasks), unit="recording"):
+            require(not row["fatal"], row["fatal"])
+            if row["problem"]:
+                problems[row["name"]] = row["problem"]
+    except ExecutionTimeoutError:
+        minutes = devices.stall_minutes
+        raise Lost(f"No encoder answered in {minutes:g} minutes, the limit in --compute.stall_minutes.") from None
     return problems

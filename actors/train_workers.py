@@ -9,12 +9,11 @@ import ray.train
 import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.v2.api.config import LoggingConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from actors.cluster import own_signals
 from actors.compute import Devices
 from actors.placement import plan_workers
+from actors.ray_internals import trainer_class
 from actors.recovery import Lost, with_restarts
 from actors.rendezvous import Rendezvous, join_group
 from earwitness.data import storage
@@ -22,16 +21,6 @@ from earwitness.errors import UserError
 from earwitness.runs.folder import Run
 
 FOLDER = "ray_train"
-
-
-class _Trainer(DataParallelTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        """Train's placement-group cleaner outlives the job if there is no dashboard, or if it finds another cluster.
-
-        It is for a controller that dies while the job goes on, and ours end together.
-        """
-        callbacks = super()._create_default_callbacks()
-        return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
 
 
 def run_on_workers(work: Callable[[str], None], workers: int, devices: Devices, run: Run) -> None:
@@ -44,12 +33,12 @@ def run_on_workers(work: Callable[[str], None], workers: int, devices: Devices, 
         storage_filesystem=PyFileSystem(FSSpecHandler(system)) if storage.is_remote(run.location) else None,
         # Train's own retries would repeat a user's error, and wait without end for a lost node.
         failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
-        logging_config=LoggingConfig(log_level="ERROR"),
+        logging_config=ray.train.LoggingConfig(log_level="ERROR"),
     )
 
     def attempt() -> None:
         device, each, threads = plan_workers(workers, "worker", devices)
-        trainer = _Trainer(
+        trainer = trainer_class()(
             _in_worker,
             train_loop_config={"work": work, "device": device, "threads": threads, "minutes": devices.stall_minutes},
             scaling_config=ray.train.ScalingConfig(

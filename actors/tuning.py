@@ -1,13 +1,11 @@
 """Running trials on Ray Tune, with a ledger as their only lasting record."""
 
 import logging
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
@@ -15,11 +13,12 @@ from ray.tune.search import Searcher
 from tqdm import tqdm
 
 from actors.compute import CPU_SHARE
+from actors.process import environment
 from earwitness.errors import UserError
 from earwitness.runs.folder import Record
 from earwitness.runs.trials import Ledger, Trial
 
-Objective = Callable[[Trial, int | None], Record]
+TrialFunction = Callable[[Trial, int | None], Record]
 """It takes a trial on to an epoch, or to its end for None, and gives its `score` there."""
 _TUNE = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would end the sweep as if it were finished.
@@ -32,7 +31,7 @@ _TUNE = {
 
 def run_trials(
     name: str,
-    objective: Objective,
+    advance: TrialFunction,
     propose: Callable[[Sequence[Trial]], dict[str, Any]],
     ledger: Ledger,
     count: int,
@@ -44,7 +43,7 @@ def run_trials(
     if not (left := len(search.again) + count - len(ledger.trials)):
         return
     logging.getLogger("ray.tune").setLevel(logging.ERROR)
-    trainable = tune.with_parameters(TrialDriver, objective=objective, rungs=rungs)
+    trainable = tune.with_parameters(TrialDriver, advance=advance, rungs=rungs)
     config = tune.TuneConfig(
         search_alg=search,
         scheduler=_scheduler(ledger.trials, rungs) if rungs else None,
@@ -56,7 +55,7 @@ def run_trials(
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        patch.dict(os.environ, _TUNE),
+        environment(_TUNE),
         tqdm(desc="Sweeping", total=count, initial=count - left, unit="trial") as bar,
     ):
         unsaved, recorder = tune.CheckpointConfig(checkpoint_at_end=False), _Recorder(ledger, bar.update)
@@ -67,8 +66,8 @@ def run_trials(
 class TrialDriver(tune.Trainable):
     """Each step goes to the next rung and leaves no worker running, so a trial that is stopped there leaks nothing."""
 
-    def setup(self, config: Record, objective: Objective, rungs: Sequence[int]) -> None:
-        self.objective, self.rungs = objective, rungs
+    def setup(self, config: Record, advance: TrialFunction, rungs: Sequence[int]) -> None:
+        self.advance, self.rungs = advance, rungs
 
     def reset_config(self, new_config: Record) -> bool:
         return True
@@ -78,7 +77,7 @@ class TrialDriver(tune.Trainable):
         passed = len(trial.results) + self.iteration
         epoch = self.rungs[passed] if passed < len(self.rungs) else None
         try:
-            result = self.objective(trial, epoch)
+            result = self.advance(trial, epoch)
         except UserError as error:
             return {"problem": str(error), "done": True}
         return {"result": result, "score": result["score"]} | ({"epoch": epoch} if epoch else {"done": True})

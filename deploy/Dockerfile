@@ -15,14 +15,14 @@ WORKDIR /opt/earwitness
 
 # The dependencies are a layer of their own, so that an edit to the code rebuilds in seconds.
 COPY pyproject.toml README.md LICENSE ./
-RUN /opt/uv/bin/uv sync --no-dev --extra s3 --extra vllm --no-install-project
+RUN /opt/uv/bin/uv sync --no-dev --extra aws --extra vllm --no-install-project
 COPY actors actors
 COPY configs configs
 COPY earwitness earwitness
 COPY jobs jobs
 COPY trainers trainers
 COPY tune_spaces tune_spaces
-RUN /opt/uv/bin/uv sync --no-dev --extra s3 --extra vllm
+RUN /opt/uv/bin/uv sync --no-dev --extra aws --extra vllm
 
 # With these, Ray sends no usage report, and asks no cloud metadata address who it is.
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=off

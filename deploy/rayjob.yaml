@@ -24,6 +24,9 @@ spec:
               image: &image YOUR_IMAGE
               resources:
                 limits: { cpu: "4", memory: 16Gi }
+              env: &environment # For the `ray start` that KubeRay runs. Without them, a busy program starves the workers.
+                - { name: RAY_worker_niceness, value: "0" }
+                - { name: OMP_WAIT_POLICY, value: PASSIVE }
               envFrom: &secrets
                 - secretRef: { name: earwitness }
               volumeMounts: &mounts
@@ -44,6 +47,7 @@ spec:
                 image: *image
                 resources:
                   limits: { cpu: "32", memory: 192Gi, nvidia.com/gpu: "4" }
+                env: *environment
                 envFrom: *secrets
                 volumeMounts: *mounts
             volumes: *volumes

@@ -1,78 +1,51 @@
-"""Linear layers that take a CPU's quickest way to the same product."""
+"""Layers for any device, and the one way into `earwitness.cpu`: on a CPU each takes a quicker kernel than torch's."""
 
-import os
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-"""oneDNN uses it on every CPU that has it. Torch's BLAS leaves it idle on AMD's, and takes twice the time."""
-LARGE_WEIGHT = 1 << 16
-"""Below this, no other way gains, and oneDNN compiles a kernel for each new shape."""
-FEW_ROWS = 128
-"""Up to this, as in a decoding step, BLAS takes as little as half the time with the weight on the left."""
-
-# oneDNN and torch each keep 1,024 kernels, which come to gigabytes when batches vary in length. They read these at
-# their first product.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
+from earwitness.cpu import dropout, tiles, winograd
+from earwitness.cpu.linear import linear as cpu_linear
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if torch.compiler.is_compiling() or not (x.is_cpu and x.numel() and weight.numel() >= LARGE_WEIGHT):
+    if torch.compiler.is_compiling() or not x.is_cpu:
         return functional.linear(x, weight, bias)
-    rows = x.reshape(-1, x.shape[-1])
-    if _suits_onednn(x, weight):
-        rows = _ByOneDnn.apply(rows, weight, bias)
-    elif len(rows) <= FEW_ROWS:
-        rows = (weight @ rows.T).T.contiguous()
-        rows = rows if bias is None else rows + bias
-    else:
-        rows = functional.linear(rows, weight, bias)
-    return rows.view(*x.shape[:-1], -1)
+    return cpu_linear(x, weight, bias)
 
 
-def linear_each(x: Tensor, weights: Tensor) -> Tensor:
-    """`x @ weights.mT`, for [items, rows, inputs] and [items, outputs, inputs]."""
-    return torch.stack(list(map(linear, x, weights))) if _suits_onednn(x, weights[0]) else x @ weights.mT
-
-
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    return AVX512 and x.is_cpu and x.dtype == weight.dtype == torch.float32 and weight.numel() >= LARGE_WEIGHT
-
-
-class QuickLinear(nn.Linear):
+class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
 
 
 def quicken(model: nn.Module) -> None:
+    """Turn each of its `nn.Linear` layers into our `Linear`, in place."""
     for layer in model.modules():
         if type(layer) is nn.Linear:
-            layer.__class__ = QuickLinear
+            layer.__class__ = Linear
 
 
-class _ByOneDnn(torch.autograd.Function):
-    """Torch's operator has no gradient of its own."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(rows if ctx.needs_input_grad[1] else None, weight)
-        return _product(rows, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight), (for_rows, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        gradient = gradient.contiguous()
-        return (
-            _product(gradient, weight.T) if for_rows else None,
-            _product(gradient.T, rows.T) if for_weight else None,
-            gradient.sum(dim=0) if for_bias else None,
-        )
+def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    """`layer(x)`, for square [items, channels, side, side] maps."""
+    return winograd.convolve(x, layer.weight) if x.is_cpu and winograd.suits(layer, x.shape[2]) else layer(x)
 
 
-def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    dense = weight if weight.T.is_contiguous() else weight.contiguous()  # Any other layout gets a slow kernel.
-    return torch.ops.mkldnn._linear_pointwise(rows, dense, bias, "none", [], "")
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout.dropout(x, self.p) if x.is_cpu and self.training and self.p else super().forward(x)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, dropout_share: float) -> Tensor:
+    """Of [items, heads, places, width], where `real` marks the [items, places] keys that are not padding."""
+    mask = None if real is None else real[:, None, None]
+    if query.is_cpu and dropout_share and mask is not None:
+        return dropout.attention(query, key, value, mask, dropout_share)
+    return functional.scaled_dot_product_attention(query, key, value, mask, dropout_share)
+
+
+def in_tiles(function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> Sequence[Tensor]:
+    """`function(*inputs)`, for [items, rows, ...] inputs whose items it treats one by one."""
+    return tiles.in_tiles(function, *inputs) if inputs[0].is_cpu else function(*inputs)

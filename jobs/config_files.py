@@ -15,7 +15,9 @@ from earwitness.data import storage
 from earwitness.data.tables import column_name
 from earwitness.errors import UserError, require
 
-CONFIGS = Path(__file__).resolve().parents[1] / "configs"
+_ROOT = Path(__file__).resolve().parents[1]
+CONFIGS = _installed if (_installed := _ROOT / "earwitness/configs").is_dir() else _ROOT / "configs"
+"""The wheel has them inside the library, and a checkout at its top."""
 LARGEST_BYTES, MOST_ALIASES = 1 << 20, 16
 
 

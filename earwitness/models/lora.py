@@ -29,8 +29,10 @@ class Lora:
         self.alpha, self.rank = start.alpha, start.rank
         targets = start.modules if isinstance(start, Adapter) else list(start.targets)
         config = peft.LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets)
-        config._register_custom_module({nn.Linear: FusedLinear})
         self._peft = peft.get_peft_model(network.decoder, config)
+        for layer in network.decoder.modules():
+            if type(layer) is lora.Linear and isinstance(layer.base_layer, nn.Linear):
+                layer.__class__ = FusedLinear
         self.parameters: dict[str, nn.Parameter] = {
             name.replace(".default.", "."): parameter
             for name, parameter in network.decoder.named_parameters()

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earwitness import products
+from earwitness.cpu import linear as kernels
 
 LAYOUTS = {
     "dense": lambda *shape: torch.randn(shape),
@@ -26,7 +27,7 @@ def test_a_product_and_its_gradients_equal_torchs(by_onednn, rows, inputs, outpu
     x, weight = LAYOUTS[of_x](2, rows, inputs), LAYOUTS[of_weight](outputs, inputs)
     operands = [x, weight, torch.randn(outputs)][: 2 + biased]
     trained = [tensor.requires_grad_() for tensor in operands[: 1 if frozen else 3]]
-    with patch.multiple(products, AVX512=by_onednn, LARGE_WEIGHT=0):
+    with patch.multiple(kernels, AVX512=by_onednn, LARGE_WEIGHT=0):
         results = [
             (y := linear(*operands).mul_(2), *torch.autograd.grad(y.sin().sum(), trained))
             for linear in (products.linear, torch.nn.functional.linear)
@@ -35,10 +36,10 @@ def test_a_product_and_its_gradients_equal_torchs(by_onednn, rows, inputs, outpu
 
 
 def test_a_stack_of_large_products_and_its_gradients_equal_torchs(monkeypatch):
-    monkeypatch.setattr(products, "AVX512", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(kernels, "AVX512", torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
     x, weights = torch.randn(3, 20, 256, requires_grad=True), torch.randn(3, 300, 256, requires_grad=True)
-    outputs, slope = (products.linear_each(x, weights), x @ weights.mT), torch.randn(3, 20, 300)
+    outputs, slope = (kernels.linear_each(x, weights), x @ weights.mT), torch.randn(3, 20, 300)
     results = [(y, *torch.autograd.grad(y, [x, weights], slope)) for y in outputs]
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
 
@@ -53,3 +54,11 @@ for rows in range(1, 1200):
 print(psutil.Process().memory_info().rss - before)
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 400 << 20
+
+
+@pytest.mark.parametrize("other", [{}, {"bias": True}, {"stride": 2}, {"dilation": 2}, {"padding": 0}, {"groups": 2}])
+def test_a_convolution_equals_its_layer_and_only_a_plain_one_goes_by_winograd(other):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Conv2d(128, 128, 3, **{"padding": 1, "bias": False} | other), torch.randn(2, 128, 6, 6)
+    torch.testing.assert_close(products.convolve(layer, x), layer(x), atol=1e-4, rtol=1e-4)
+    assert torch.equal(products.convolve(layer, x), layer(x)) == bool(other)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earwitness.moments.settings import SfabdSettings
-from earwitness.moments.sfabd import winograd
+from earwitness.products import convolve
 
 
 class MaskedConvolution(nn.Module):
@@ -17,10 +17,9 @@ class MaskedConvolution(nn.Module):
         seen = functional.conv2d(valid[None].float(), torch.ones(1, 1, kernel, kernel), padding=padding)[0].round()
         self.valid = seen > 0
         self.register_buffer("scale", torch.where(self.valid, 1 / seen, 0), persistent=False)
-        self._by_winograd = (kernel, padding, bias) == (3, 1, False) and winograd.pays(width, len(valid))
 
     def convolve(self, x: Tensor) -> Tensor:
-        return winograd.convolve(x, self.convolution.weight) if self._by_winograd and x.is_cpu else self.convolution(x)
+        return convolve(self.convolution, x)
 
 
 class MaskedResNet(nn.Module):

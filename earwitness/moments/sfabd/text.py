@@ -35,7 +35,7 @@ class QueryEncoder(nn.Module):
             raise UserError(
                 f"Cannot load {name}: {' '.join(str(error).split())[:300]} Check --sfabd.text_model."
             ) from error
-        if self.model.config._attn_implementation == "sdpa":
+        if self.model.get_correct_attn_implementation(None) == "sdpa":
             self.model.set_attn_implementation(ALWAYS_MASKED)
         self.from_epoch = from_epoch
         self.model.requires_grad_(from_epoch is not None)

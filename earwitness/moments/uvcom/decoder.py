@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from earwitness.moments.batches import masked_mean
 from earwitness.moments.settings import UvcomSettings
-from earwitness.moments.uvcom.dropout import Dropout
+from earwitness.products import Dropout
 from earwitness.moments.uvcom.layers import attend, feed_forward, mlp, sine, split_heads
 
 GENERATOR_ROUNDS = 5

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earwitness.moments.settings import UvcomSettings
-from earwitness.moments.uvcom.layers import FusionLayer, SelfLayer, in_tiles, unit
+from earwitness.moments.uvcom.layers import FusionLayer, SelfLayer, unit
+from earwitness.products import in_tiles
 
 EM_ROUNDS, EM_VARIANCE = 5, 1.2**2
 WALK_WEIGHT, WALK_SHARPNESS = 0.5, 5

@@ -1,7 +1,6 @@
 """UVCOM's building blocks. Axes: S queries, L rows, T tokens, and the width last. `real` masks padding."""
 
 import math
-from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -9,18 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from earwitness.moments.settings import UvcomSettings
-from earwitness.moments.uvcom.dropout import Dropout, attention
-
-ROWS_A_TILE = 1200
-
-
-def in_tiles(function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> Sequence[Tensor]:
-    """Apply it to a few of the [items, rows, ...] at a time on a CPU, so that its activations stay in the cache."""
-    if not inputs[0].is_cpu:
-        return function(*inputs)
-    size = max(1, ROWS_A_TILE // inputs[0].shape[1])
-    tiles = [function(*tile) for tile in zip(*(x.split(size) for x in inputs), strict=True)]
-    return [torch.cat(parts) for parts in zip(*tiles, strict=True)]
+from earwitness.products import Dropout, attention
 
 
 def mlp(*widths: int) -> nn.Sequential:

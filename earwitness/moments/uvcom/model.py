@@ -11,7 +11,8 @@ from earwitness.moments.settings import UvcomSettings
 from earwitness.moments.uvcom import losses
 from earwitness.moments.uvcom.decoder import Decoder, logit
 from earwitness.moments.uvcom.encoder import Encoded, Encoder
-from earwitness.moments.uvcom.layers import in_tiles, mlp, projection, sine, unit
+from earwitness.moments.uvcom.layers import mlp, projection, sine, unit
+from earwitness.products import in_tiles
 
 
 class Uvcom(Backbone):

@@ -10,7 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 from earwitness.moments.batches import Batch
 from earwitness.moments.scoring import iou
 from earwitness.moments.settings import SfabdSettings
-from earwitness.moments.sfabd import losses, winograd
+from earwitness.cpu import winograd
+from earwitness.moments.sfabd import losses
 from earwitness.moments.sfabd.augmentation import draw_paste, gaps, paste_at
 from earwitness.moments.sfabd.encoders import MaskedResNet
 from earwitness.moments.sfabd.model import combined_score, suppress

@@ -7,7 +7,9 @@ from scipy.optimize import linear_sum_assignment
 
 from earwitness.moments.batches import Asked, Batch, Stretch
 from earwitness.moments.scoring import iou
-from earwitness.moments.uvcom import dropout, losses
+from earwitness import products
+from earwitness.cpu import dropout
+from earwitness.moments.uvcom import losses
 from earwitness.moments.uvcom.decoder import QueryGenerator
 from earwitness.moments.uvcom.encoder import em_centres, random_walk
 from earwitness.moments.uvcom.layers import Attention, unit
@@ -103,7 +105,7 @@ def test_prediction_runs_no_negative_pass_and_projects_a_recording_once():
 
 def test_dropout_drops_its_share_independently_and_scales_the_rest():
     x = torch.ones(999, 401, requires_grad=True)
-    output = dropout.Dropout(0.1)(x)
+    output = products.Dropout(0.1)(x)
     assert output.unique().tolist() == pytest.approx([0, 1 / 0.9])
     assert torch.equal(torch.autograd.grad(output.sum(), x)[0], output)
     gone = (output == 0).flatten().float()
@@ -118,7 +120,7 @@ def test_attention_in_chunks_equals_plain_attention_under_the_same_mask(monkeypa
     monkeypatch.setattr(dropout, "WEIGHTS_AT_ONCE", 2 * 2 * 9 * 9)
     monkeypatch.setattr(dropout, "kept", lambda shape, share: next(chunks))
     weights = (inputs[0] @ inputs[1].mT / 2).masked_fill(~real[:, None, None], -torch.inf).softmax(dim=-1)
-    ours, wanted = dropout.attention(*inputs, real, 0.3), (weights * mask / 0.7) @ inputs[2]
+    ours, wanted = products.attention(*inputs, real, 0.3), (weights * mask / 0.7) @ inputs[2]
     torch.testing.assert_close(ours, wanted)
     torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), inputs) for output in (ours, wanted)))
 
@@ -148,7 +150,7 @@ def test_the_decoder_alone_learns_to_find_the_queried_sound():
 def test_tiles_change_no_loss_and_no_gradient(monkeypatch):
     batch, results = Batch.of([random_stretch(rows, 2, rows) for rows in (5, 9, 7)]), []
     for rows in (10, 10_000):
-        monkeypatch.setattr("earwitness.moments.uvcom.layers.ROWS_A_TILE", rows)
+        monkeypatch.setattr("earwitness.cpu.tiles.ROWS_A_TILE", rows)
         retriever = small_retriever(UVCOM).eval()
         loss = sum(retriever(batch, 1).values())
         results.append((loss, *torch.autograd.grad(loss, list(retriever.parameters()))))

@@ -7,19 +7,21 @@ from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from earwitness.products import linear_each
+from earwitness.cpu.linear import linear_each
 
 CELLS_AT_ONCE = 4096
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 """With infinity, where the polynomials are evaluated. These round less than whole numbers do."""
 
 
-def pays(channels: int, side: int) -> bool:
-    """For narrower or larger maps, the transforms cost more than they save."""
-    return channels >= 128 and side <= 64
+def suits(layer: nn.Conv2d, side: int) -> bool:
+    """It must be a plain 3 x 3 layer. For narrower or larger maps, the transforms cost more than they save."""
+    shape = layer.kernel_size, layer.padding, layer.stride, layer.dilation, layer.groups, layer.padding_mode
+    plain = shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros") and layer.bias is None
+    return plain and layer.in_channels >= 128 and side <= 64
 
 
 def convolve(x: Tensor, weight: Tensor) -> Tensor:

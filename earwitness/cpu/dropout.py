@@ -1,15 +1,14 @@
-"""Dropout, and attention with dropout, that are quick and lean on a CPU too.
+"""Dropout, and attention with dropout, that are quick and lean.
 
-There torch draws a random number for each element on one thread and keeps the mask as floats, and its
-fused attention takes no dropout. At the paper's size that is half of a training step.
+On a CPU torch draws a random number for each element on one thread and keeps the mask as floats, and its
+fused attention takes no dropout. At UVCOM's size that is half of a training step.
 """
 
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 WEIGHTS_AT_ONCE = 1 << 20
@@ -23,11 +22,8 @@ def kept(shape: torch.Size | tuple[int, ...], share: float) -> Tensor:
     return torch.from_numpy((draws[:count] >= round(share * (1 << 16))).view(np.uint8)).view(shape)
 
 
-class Dropout(nn.Dropout):
-    def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not (self.training and self.p):
-            return super().forward(x)
-        return _Masked.apply(x, kept(x.shape, self.p), 1 / (1 - self.p))
+def dropout(x: Tensor, share: float) -> Tensor:
+    return _Masked.apply(x, kept(x.shape, share), 1 / (1 - share))
 
 
 class _Masked(torch.autograd.Function):
@@ -41,16 +37,10 @@ class _Masked(torch.autograd.Function):
         return ctx.mask.to(gradient.dtype).mul_(ctx.scale).mul_(gradient), None, None
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, share: float) -> Tensor:
-    """Of [items, heads, places, width], where `real` marks the [items, places] keys that are not padding."""
-    mask = None if real is None else real[:, None, None]
-    each = query.shape[1] * query.shape[2] * key.shape[2]
-    if query.is_cuda or not share or mask is None:
-        return functional.scaled_dot_product_attention(query, key, value, mask, share)
-    size, bias = (
-        max(1, WEIGHTS_AT_ONCE // each),
-        torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -torch.inf),
-    )
+def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, share: float) -> Tensor:
+    """Of [items, heads, places, width], under an [items, 1, 1, places] mask of the keys."""
+    size = max(1, WEIGHTS_AT_ONCE // (query.shape[1] * query.shape[2] * key.shape[2]))
+    bias = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -torch.inf)
     outputs = []
     for q, k, v, b in zip(*(x.split(size) for x in (query * query.shape[-1] ** -0.5, key, value, bias)), strict=True):
         keep = kept((*q.shape[:3], k.shape[2]), share)

@@ -1,0 +1,1 @@
+"""Every kernel that only a CPU uses. `earwitness.products` chooses between them and torch's own."""
