@@ -1,11 +1,11 @@
-"""A run's figures as Ray metrics, which Prometheus scrapes and deploy/grafana.json draws."""
+"""A run's metrics as Ray gauges, which Prometheus scrapes and deploy/grafana.json draws."""
 
 from collections.abc import Mapping
 
 from ray.util.metrics import Gauge
 
 GAUGES = {
-    # By the start of a figure's name in metrics.jsonl. What follows the slash becomes the label `name`.
+    # By the start of a metric's name in metrics.jsonl. What follows the slash becomes the label `name`.
     "step": ("step", "The last finished step, or epoch of a retrieval job."),
     "reward/": ("reward", "The mean of each reward, and their weighted total."),
     "rollout/flat_groups": ("flat_groups", "The share of groups with no advantage."),
@@ -13,7 +13,7 @@ GAUGES = {
     "train/": ("train", "Losses, entropy, the gradient's norm and the learning rate."),
     "speed/": ("tokens_per_second", "Tokens sampled or learned from, for each second of a step."),
     "time/": ("phase_seconds", "The time that each phase of the last step took."),
-    "dev/": ("dev", "The latest figures on the dev set."),
+    "dev/": ("dev", "The latest metrics on the dev set."),
 }
 
 
@@ -25,6 +25,6 @@ class Monitor:
         }
 
     def __call__(self, record: Mapping[str, float]) -> None:
-        for figure, value in record.items():
-            if start := next(filter(figure.startswith, self.gauges), None):
-                self.gauges[start].set(value, {"name": figure.split("/", 1)[-1]})
+        for metric, value in record.items():
+            if start := next(filter(metric.startswith, self.gauges), None):
+                self.gauges[start].set(value, {"name": metric.split("/", 1)[-1]})

@@ -10,7 +10,7 @@ from earwitness.moments.annotations import by_recording, read_annotations
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.refinement import Refinement, refine
 from earwitness.moments.retriever import Retriever
-from earwitness.moments.scoring import figures
+from earwitness.moments.scoring import retrieval_metrics
 from earwitness.moments.search import search_features
 from jobs.cli import parse
 from trainers.moments.inputs import make_task
@@ -59,7 +59,7 @@ def main() -> None:
                 flags += f" --init {train(options.pretrain, pretraining, first)}"
             raw = search_features(Retriever.load(train(options.train, flags, second)), features, by_recording(dev))
         plain, *refined = (
-            figures(dev, x) for x in (raw, refine(raw, Refinement()), refine(raw, Refinement(outside="rest")))
+            retrieval_metrics(dev, x) for x in (raw, refine(raw, Refinement()), refine(raw, Refinement(outside="rest")))
         )
         cells = [f"{plain[key]:.1f}" for key in ("R1@0.5", "R1@0.7", "mAP")]
         print(

@@ -14,13 +14,13 @@ import transformers
 from timing import rounds, spread
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from earwitness.moments.batches import Asked, Batch, Stretch
+from earwitness.moments.batches import Batch, EncodedQuery, Segment
 from earwitness.moments.encoders import Encoder
 from earwitness.moments.refinement import Refinement
-from earwitness.moments.retriever import Blueprint, Retriever
+from earwitness.moments.retriever import Retriever, RetrieverConfig
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from earwitness.optimizer import Optimizer
-from trainers.moments.worker import Worker
+from trainers.moments.learner import RetrievalLearner
 
 TOKENS = 12
 
@@ -28,20 +28,21 @@ TOKENS = 12
 def castella(items: int = 32) -> tuple[UvcomSettings, Batch]:
     """300 rows of M2D-CLAP's width, and a query with three windows."""
     rng, windows = np.random.default_rng(0), np.array([[10, 14], [100, 120], [200, 203]])
-    asked = [Asked(str(number), rng.normal(size=(TOKENS, 768)), windows) for number in range(items)]
-    return UvcomSettings(), Batch.of([Stretch(rng.random((300, 3840), np.float32), [query]) for query in asked])
+    queries = [EncodedQuery(str(number), rng.normal(size=(TOKENS, 768)), windows) for number in range(items)]
+    return UvcomSettings(), Batch.of([Segment(rng.random((300, 3840), np.float32), [query]) for query in queries])
 
 
 def charades(text_model: str, items: int = 48) -> tuple[SfabdSettings, Batch]:
     """180 rows of VGG's width, and Charades-STA's 7 queries to 3 recordings."""
-    rng, stretches = np.random.default_rng(0), []
+    rng, segments = np.random.default_rng(0), []
     for number in range(items):
         starts = rng.uniform(0, 120, 2 + (number % 3 == 0))
-        asked = [
-            Asked(" ".join(rng.integers(0, 99, TOKENS).astype(str)), None, np.array([[x, x + 48]])) for x in starts
+        queries = [
+            EncodedQuery(" ".join(rng.integers(0, 99, TOKENS).astype(str)), None, np.array([[x, x + 48]]))
+            for x in starts
         ]
-        stretches.append(Stretch(rng.random((180, 4096), np.float32), asked))
-    return SfabdSettings(clips=16, diagonals=(16,), text_model=text_model), Batch.of(stretches)
+        segments.append(Segment(rng.random((180, 4096), np.float32), queries))
+    return SfabdSettings(clips=16, diagonals=(16,), text_model=text_model), Batch.of(segments)
 
 
 def write_distilbert(folder: str, **sizes: int) -> str:
@@ -57,10 +58,12 @@ def steps(backbone: UvcomSettings | SfabdSettings, batch: Batch, device: str) ->
     torch.manual_seed(0)
     _, rows, width = batch.rows.shape
     parts = backbone, EvidenceSettings(width=0), Refinement(), Encoder("files", "", None, 1)
-    worker = Worker(Retriever(Blueprint(*parts, width, batch.states.shape[2], rows)), Optimizer(1e-4), device)
+    learner = RetrievalLearner(
+        Retriever(RetrieverConfig(*parts, width, batch.states.shape[2], rows)), Optimizer(1e-4), device
+    )
     return {
-        "training": lambda: worker.step(batch, epoch=1, rate_share=1).cpu(),
-        "prediction": lambda: worker.retriever.eval().predict(batch, [1.0] * len(batch.rows)),
+        "training": lambda: learner.step(batch, epoch=1, rate_share=1).cpu(),
+        "prediction": lambda: learner.retriever.eval().predict(batch, [1.0] * len(batch.rows)),
     }
 
 

@@ -39,7 +39,7 @@ class Dropout(nn.Dropout):
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, dropout_share: float) -> Tensor:
-    """Of [items, heads, places, width], where `real` marks the [items, places] keys that are not padding."""
+    """Attention over [items, heads, places, width], where the [items, places] mask `real` is false for padding."""
     mask = None if real is None else real[:, None, None]
     if query.is_cpu and dropout_share and mask is not None:
         return dropout.attention(query, key, value, mask, dropout_share)

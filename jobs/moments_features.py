@@ -19,9 +19,9 @@ from trainers.moments.settings import EncodingSettings
 @dataclass(frozen=True, kw_only=True)
 class FeatureSettings(EncodingSettings):
     annotations: list[str] = field(metadata=INPUT)
-    """One file or more. --captions goes with the first."""
+    """The annotation files whose recordings and queries are encoded. --captions goes with the first."""
     out: str = field(default="runs/moments_features", metadata=OUTPUT)
-    """A folder or an fsspec URI that every worker can reach."""
+    """Where features go: a folder or an fsspec URI that every worker can reach."""
 
 
 def main(arguments: Sequence[str]) -> None:

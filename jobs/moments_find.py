@@ -9,7 +9,7 @@ from earwitness.errors import require
 from earwitness.moments.annotations import Query
 from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, raw_lines, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
-from earwitness.moments.scoring import figures
+from earwitness.moments.scoring import retrieval_metrics
 from earwitness.runs.folder import Record, Run
 from earwitness.settings import FREE, INPUT, OUTPUT
 from jobs.cli import launch, parse
@@ -26,7 +26,7 @@ class FindSettings:
     model: str = field(metadata=INPUT)
     """The model/ folder of uvcom_train or sfabd_train."""
     audio: list[str] = field(default_factory=list, metadata=INPUT)
-    """Files, or folders of files or of WebDataset shards."""
+    """The recordings to search: files, or folders of files or of WebDataset shards."""
     features: list[str] = field(default_factory=list, metadata=INPUT)
     """A feature folder or released streams, instead of audio."""
     query: list[str] | str | None = None
@@ -38,7 +38,7 @@ class FindSettings:
     top: int = field(default=5, metadata=FREE)
     """How many windows to print for each --query. A recording gives ten at most."""
     refinement: Refinement | None = None
-    """By default, the model's own."""
+    """How the top window's edges move after prediction. By default, as the model's own settings say."""
 
     def __post_init__(self) -> None:
         require(bool(self.audio) != bool(self.features), "Give either --audio or --features.")
@@ -62,7 +62,7 @@ def main(arguments: Sequence[str]) -> None:
     from earwitness.moments.lookup import Lookup
 
     lookup = Lookup(settings.model, settings.audio, settings.features, settings.annotations, settings.texts)
-    queries, refinement = lookup.queries, settings.refinement or lookup.blueprint.refinement
+    queries, refinement = lookup.queries, settings.refinement or lookup.config.refinement
     if not settings.out:
         print(tables(lookup, refine(lookup.predict(), refinement), settings.top))
         return
@@ -86,7 +86,7 @@ def search(run: Run, lookup: "Lookup", refinement: Refinement, title: str) -> Re
     run.write(PREDICTIONS, prediction_lines(queries, found))
     run.write(SUBMISSION, prediction_lines(queries, found, scores=False))
     write_report(run, title, **moment_sections(queries, found, lookup.audio))
-    return run.finish({"figures": figures(queries, found) if any(q.windows for q in queries) else {}})
+    return run.finish({"figures": retrieval_metrics(queries, found) if any(q.windows for q in queries) else {}})
 
 
 def tables(lookup: "Lookup", found: Mapping[str, Prediction], top: int) -> str:

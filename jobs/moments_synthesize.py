@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from earwitness.errors import require
 from earwitness.moments.captions import read_captions
-from earwitness.moments.mixtures import ANNOTATIONS, AUDIO, Ingredients, write_mixtures
+from earwitness.moments.mixtures import ANNOTATIONS, AUDIO, MixtureSources, write_mixtures
 from earwitness.moments.synthesis import Mixing
 from earwitness.runs.folder import Run
 from earwitness.settings import FREE, INPUT, OUTPUT
@@ -22,11 +22,11 @@ class SynthesisSettings:
     backgrounds: list[str] = field(metadata=INPUT)
     """Folders of background recordings. Short ones loop."""
     out: str = field(default="runs/moments_synthesize", metadata=OUTPUT)
-    """A folder or an fsspec URI. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI. Repeat the command to resume."""
     recordings: int = 1000
-    """How many to make. Each has one clip or more."""
+    """The number of recordings to make. Each has one clip or more."""
     seed: int = 0
-    """Of every choice. Recordings are named after it, so sets with different seeds can be used together."""
+    """The random seed. Recordings are named after it, so sets with different seeds can be used together."""
     skip_bad: bool = field(default=False, metadata=FREE)
     """List and leave out clips and backgrounds with a problem, instead of stopping."""
     mixing: Mixing = field(default_factory=Mixing)
@@ -36,14 +36,12 @@ def main(arguments: Sequence[str]) -> None:
     settings = parse(SynthesisSettings, arguments, __doc__)
     require(settings.recordings >= 1 and settings.seed >= 0, "--recordings must be 1 or more, and --seed 0 or more.")
     captions = read_captions(settings.captions, settings.skip_bad)
-    ingredients = Ingredients.gather(
+    sources = MixtureSources.gather(
         settings.captions, captions, settings.clips, settings.backgrounds, settings.skip_bad
     )
-    with Run.open(
-        "moments_synthesize", settings, ingredients.hashes, (AUDIO, ANNOTATIONS), ingredients.format_1
-    ) as run:
+    with Run.open("moments_synthesize", settings, sources.hashes, (AUDIO, ANNOTATIONS), sources.format_1) as run:
         summary = run.summary or run.finish(
-            write_mixtures(run, ingredients, settings.mixing, settings.recordings, settings.seed)
+            write_mixtures(run, sources, settings.mixing, settings.recordings, settings.seed)
         )
     print(f"{summary['queries']} queries are in {run.path(ANNOTATIONS)}, and their recordings in {run.path(AUDIO)}")
 

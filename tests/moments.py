@@ -8,13 +8,13 @@ import transformers
 
 from earwitness.data.audio_check import Checked
 from earwitness.moments.annotations import read_annotations
-from earwitness.moments.batches import Asked, Stretch
+from earwitness.moments.batches import EncodedQuery, Segment
 from earwitness.moments.check import Audio, CheckedSplit
 from earwitness.moments.encoders import Encoder
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.recordings import Recording
 from earwitness.moments.refinement import Refinement
-from earwitness.moments.retriever import Blueprint, Retriever
+from earwitness.moments.retriever import Retriever, RetrieverConfig
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from tests.helpers import MODEL, write_jsonl
 
@@ -45,19 +45,19 @@ def small_retriever(backbone, evidence=8, span_rows=None):
     text_width = TEXT_WIDTH * isinstance(backbone, UvcomSettings)
     encoder = Encoder("files", "clap", None, 1.0)
     return Retriever(
-        Blueprint(backbone, EvidenceSettings(evidence), Refinement(), encoder, AUDIO_WIDTH, text_width, span_rows)
+        RetrieverConfig(backbone, EvidenceSettings(evidence), Refinement(), encoder, AUDIO_WIDTH, text_width, span_rows)
     )
 
 
-def random_stretch(rows, queries, seed):
+def random_segment(rows, queries, seed):
     rng = np.random.default_rng(seed)
 
     def ask(number):
         windows = np.sort(rng.uniform(0, rows, (1 + number % 3, 2)), axis=1)
-        return Asked(f"sound {seed} {'x' * number}", rng.normal(size=(2 + seed + number, TEXT_WIDTH)), windows)
+        return EncodedQuery(f"sound {seed} {'x' * number}", rng.normal(size=(2 + seed + number, TEXT_WIDTH)), windows)
 
     asked = [ask(number) for number in range(queries)]
-    return Stretch(rng.normal(size=(rows, AUDIO_WIDTH)), asked, frozenset(query.text for query in asked))
+    return Segment(rng.normal(size=(rows, AUDIO_WIDTH)), asked, frozenset(query.text for query in asked))
 
 
 def write_retrieval_data(folder, queries=9):

@@ -1,1 +1,1 @@
-"""The three sweeps, each a search space and its objective, and what they share."""
+"""The three sweeps, each a search space and a way to score a point of it, and what they share."""

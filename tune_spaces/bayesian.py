@@ -24,8 +24,8 @@ def propose(space: Space, settings: Any, trials: Sequence[Trial]) -> Point:
         if trial.state in ("complete", "stopped"):
             params = trial.point | {name: values.index(trial.point[name]) for name, values in lists.items()}
             study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=trial.score))
-    asked = study.ask(distributions).params
-    return asked | {name: values[asked[name]] for name, values in lists.items()}
+    suggested = study.ask(distributions).params
+    return suggested | {name: values[suggested[name]] for name, values in lists.items()}
 
 
 def _distribution(values: Range | list[Any], present: Any) -> BaseDistribution:

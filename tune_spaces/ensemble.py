@@ -29,11 +29,11 @@ class Settings(StoredSweep, Combining):
     answer_format: AnswerFormat = field(default="auto", metadata=FREE)
     """How question files give their answers: as a choice's text, its letter, or its index from 0 or from 1."""
     method: Literal["vote", "fuse"] = "fuse"
-    """Count every view's answer, or add up each base model's mean log-probs."""
+    """How scores are combined: by counting every view's answer, or by adding up each base model's mean log-probs."""
     space: dict[str, Any] = field(default_factory=SPACE.copy)
-    """For weight, views or method, a list of values or {low, high, step}."""
+    """The values to try for weight, views or method, each as a list or as {low, high, step}."""
     out: str = field(default="runs/sweep_ensemble", metadata=OUTPUT)
-    """A folder or an fsspec URI. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI. Repeat the command to resume."""
 
     def __post_init__(self) -> None:
         StoredSweep.__post_init__(self)
@@ -69,8 +69,8 @@ def sweep(settings: Settings) -> Record:
     with Run.open("sweep ensemble", settings, inputs, OUTPUTS, hashes) as run:
         if run.summary:
             return run.summary
-        objective = partial(measure, members, folds)
-        ledger, scores = search_grid(run, "ensemble", settings, space, objective, list(map(len, folds)))
+        evaluate = partial(measure, members, folds)
+        ledger, scores = search_grid(run, "ensemble", settings, space, evaluate, list(map(len, folds)))
         best = vary(settings, ledger.best().point)
         config = {name: getattr(best, name) for name in VARIED if name not in Combining.unused(best)}
         return conclude(run, ledger, "accuracy", config, scores)

@@ -11,14 +11,14 @@ BEST, PLOT = "best.yaml", "plot.svg"
 OUTPUTS = (BEST, PLOT, TRIALS)
 
 
-def conclude(run: Run, ledger: Ledger, figure: str, config: Record, more: Record) -> Record:
+def conclude(run: Run, ledger: Ledger, metric: str, config: Record, more: Record) -> Record:
     from earwitness.report.sweep import plot_trials
 
     best = ledger.best()
     run.write(BEST, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
-    run.write(PLOT, plot_trials(ledger.trials, best, figure))
+    run.write(PLOT, plot_trials(ledger.trials, best, metric))
     states = Counter(trial.state for trial in ledger.trials)
-    summary = {"figure": figure, "score": best.score, "point": best.point, "trials": states, "config": run.path(BEST)}
+    summary = {"figure": metric, "score": best.score, "point": best.point, "trials": states, "config": run.path(BEST)}
     return run.finish(summary | more)
 
 

@@ -9,7 +9,7 @@ from earwitness.data import digests, storage
 from earwitness.moments.annotations import Query, fingerprint, read_annotations
 from earwitness.moments.predictions import RAW, Prediction, read_unrefined
 from earwitness.moments.refinement import Refinement, refine
-from earwitness.moments.scoring import figures
+from earwitness.moments.scoring import retrieval_metrics
 from earwitness.qa import format_1
 from earwitness.runs.folder import Record, Run
 from earwitness.settings import INPUT, OUTPUT, as_dict
@@ -25,12 +25,12 @@ class Settings(StoredSweep):
     predictions: str = field(metadata=INPUT)
     """The unrefined.jsonl of a retrieval job, or the folder that holds it."""
     annotations: str = field(metadata=INPUT)
-    """The same queries, with their true windows."""
+    """The annotations of the predicted queries, with their true windows."""
     space: dict[str, Any] = field(default_factory=SPACE.copy)
-    """For any of the refinement settings, a list of values or {low, high, step}."""
+    """The values to try for any of the refinement settings, each as a list or as {low, high, step}."""
     refinement: Refinement = field(default_factory=Refinement)
     out: str = field(default="runs/sweep_refinement", metadata=OUTPUT)
-    """A folder or an fsspec URI. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI. Repeat the command to resume."""
 
 
 def sweep(settings: Settings) -> Record:
@@ -47,13 +47,15 @@ def sweep(settings: Settings) -> Record:
     with Run.open("sweep refinement", settings, inputs, OUTPUTS, hashes) as run:
         if run.summary:
             return run.summary
-        objective = partial(measure, raw, folds)
-        ledger, scores = search_grid(run, "refinement", settings, space, objective, list(map(len, folds)))
+        evaluate = partial(measure, raw, folds)
+        ledger, scores = search_grid(run, "refinement", settings, space, evaluate, list(map(len, folds)))
         best = vary(settings, ledger.best().point)
         return conclude(run, ledger, "mAP", {"refinement": as_dict(best.refinement)}, scores)
 
 
 def measure(raw: Mapping[str, Prediction], folds: Sequence[Sequence[Query]], settings: Settings) -> Record:
     refined = refine(raw, settings.refinement)
-    whole, *parts = (figures(some, refined)["mAP"] for some in ([query for fold in folds for query in fold], *folds))
+    whole, *parts = (
+        retrieval_metrics(some, refined)["mAP"] for some in ([query for fold in folds for query in fold], *folds)
+    )
     return {"score": whole, "folds": parts}

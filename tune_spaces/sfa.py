@@ -25,11 +25,11 @@ RUNS, FEATURES = "trials", "features"
 @dataclass(frozen=True, kw_only=True)
 class Settings(SfabdTraining):
     out: str = field(default="runs/sweep_sfa", metadata=OUTPUT)
-    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI that every worker can reach. Repeat the command to resume."""
     space: dict[str, Any] = field(default_factory=SPACE.copy)
-    """For any training setting, a list of values, or {low, high} with an optional step or log."""
+    """The values to try for any training setting, each as a list or as {low, high} with an optional step or log."""
     trials: int = 16
-    """Points to try."""
+    """The number of trials, each at one point of the search space."""
     stop_from_epoch: int | None = 3
     """At this epoch, and at each doubling of it, a trial in the worse half stops; null stops none."""
     at_once: int | None = field(default=None, metadata=FREE)
@@ -63,8 +63,8 @@ def sweep(settings: Settings) -> Record:
         with connect():
             at_once = trials_at_once(settings)
             inputs.prepare(training_settings(settings, 0, {}))  # Features are made once, and bad input shows now.
-            objective, next_point = partial(train, settings), partial(propose, space, settings)
-            run_trials("sfa", objective, next_point, ledger, settings.trials, at_once, settings.rungs)
+            evaluate, next_point = partial(train, settings), partial(propose, space, settings)
+            run_trials("sfa", evaluate, next_point, ledger, settings.trials, at_once, settings.rungs)
         best = training_settings(settings, ledger.best().number, ledger.best().point)
         config = {name: value for name, value in used_values(best, as_submitted).items() if name != "out"}
         return conclude(run, ledger, " + ".join(settings.best_by), config, {"model": f"{best.out}/model"})

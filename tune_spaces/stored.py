@@ -20,9 +20,9 @@ Item = TypeVar("Item")
 @dataclass(frozen=True, kw_only=True)
 class StoredSweep:
     out: str = field(default="runs/sweep", metadata=OUTPUT)
-    """A folder or an fsspec URI. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI. Repeat the command to resume."""
     folds: int = 5
-    """For the cross-validated score. All that is asked of one recording stays in one fold."""
+    """The number of folds for the cross-validated score. A recording's queries or questions stay in one fold."""
     seed: int = 0
     """The seed that deals recordings into folds."""
     compute: Devices = field(default_factory=Devices, metadata=FREE)
@@ -60,9 +60,9 @@ def search_grid(
     with connect():
         with reserve([{"CPU": CPU_SHARE}], "Trials", settings.compute):
             pass  # Tune would wait without end for room.
-        objective = partial(_measure_at, measure, settings)
+        evaluate = partial(_measure_at, measure, settings)
         # A trial ends sooner than an actor starts, so Tune would cancel a second actor and start another each time.
-        run_trials(name, objective, lambda trials: points[len(trials)], ledger, len(points), at_once=1)
+        run_trials(name, evaluate, lambda trials: points[len(trials)], ledger, len(points), at_once=1)
     failed = [trial for trial in ledger.trials if trial.state != "complete"]
     require(not failed, f"{len(failed)} trial(s) failed. The first error was:\n{failed and failed[0].error}")
     by_fold = np.array([trial.results[-1]["folds"] for trial in ledger.trials])

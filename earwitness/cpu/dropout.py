@@ -38,7 +38,7 @@ class _Masked(torch.autograd.Function):
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, share: float) -> Tensor:
-    """Of [items, heads, places, width], under an [items, 1, 1, places] mask of the keys."""
+    """Attention over [items, heads, places, width], under an [items, 1, 1, places] mask of the keys."""
     size = max(1, WEIGHTS_AT_ONCE // (query.shape[1] * query.shape[2] * key.shape[2]))
     bias = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -torch.inf)
     outputs = []

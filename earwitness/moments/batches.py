@@ -1,4 +1,4 @@
-"""What the models read: stretches of recordings, with queries about them. Times here are in rows."""
+"""What the models read: segments of recordings, with queries about them. Times here are in rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from earwitness.transfer import to_device
 
 
 @dataclass(frozen=True)
-class Asked:
+class EncodedQuery:
     text: str
     states: np.ndarray | None
     """[tokens, width], for a model that has no text encoder of its own."""
@@ -22,9 +22,9 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     rows: np.ndarray
-    queries: Sequence[Asked]
+    queries: Sequence[EncodedQuery]
     true_texts: frozenset[str] = frozenset()
     """Every query and caption of its recording, none of which may serve as a negative for it."""
 
@@ -41,11 +41,11 @@ class HostArrays:
 
 @dataclass(frozen=True)
 class Batch:
-    """Axes: B stretches, L rows, S queries, T tokens, G windows."""
+    """Axes: B segments, L rows, S queries, T tokens, G windows."""
 
     rows: Tensor  # [B, L, width]
     lengths: Tensor  # [B]
-    owner: Tensor  # [S] The stretch of each query.
+    owner: Tensor  # [S] The segment of each query.
     texts: list[str]
     states: Tensor  # [S, T, width]
     tokens: Tensor  # [S]
@@ -55,26 +55,28 @@ class Batch:
     host: HostArrays
 
     @classmethod
-    def of(cls, stretches: Sequence[Stretch]) -> "Batch":
-        owners = [index for index, stretch in enumerate(stretches) for _ in stretch.queries]
-        asked = [query for stretch in stretches for query in stretch.queries]
+    def of(cls, segments: Sequence[Segment]) -> "Batch":
+        owners = [index for index, segment in enumerate(segments) for _ in segment.queries]
+        queries = [query for segment in segments for query in segment.queries]
 
         def negative(index: int) -> int:
-            others = (other % len(asked) for other in range(index + 1, index + len(asked)))
-            return next((other for other in others if asked[other].text not in stretches[owners[index]].true_texts), -1)
+            others = (other % len(queries) for other in range(index + 1, index + len(queries)))
+            return next(
+                (other for other in others if queries[other].text not in segments[owners[index]].true_texts), -1
+            )
 
-        states = [np.zeros((0, 0)) if query.states is None else query.states for query in asked]
-        rows, lengths = _padded([stretch.rows for stretch in stretches])
-        windows, counts = _padded([query.windows for query in asked])
+        states = [np.zeros((0, 0)) if query.states is None else query.states for query in queries]
+        rows, lengths = _padded([segment.rows for segment in segments])
+        windows, counts = _padded([query.windows for query in queries])
         return cls(
             rows,
             lengths,
             torch.tensor(owners),
-            [query.text for query in asked],
+            [query.text for query in queries],
             *_padded(states),
             windows,
             counts,
-            torch.tensor([negative(index) for index in range(len(asked))]),
+            torch.tensor([negative(index) for index in range(len(queries))]),
             HostArrays(lengths.numpy(), np.array(owners), windows.numpy(), counts.numpy()),
         )
 

@@ -46,7 +46,7 @@ class Catalogue:
             for query in split.queries:
                 recording, checked = split.audio[query.recording]
                 entry = Entry(query.recording, _digest(query), digests.of_values(recording.name), checked.digest)
-                if _latest(self._asked(query)).get(entry.origin) != entry.audio:
+                if _latest(self._entries_of(query)).get(entry.origin) != entry.audio:
                     entries.append(entry)
         if entries:
             file = f"{self.folder}/{time.time_ns()}-{uuid.uuid4().hex}.jsonl"
@@ -55,9 +55,9 @@ class Catalogue:
 
     def candidates(self, query: Query) -> set[str]:
         """The digests that its recording may have. The sound that was encoded for this very query comes first."""
-        return set(_latest(self._asked(query) or self._named.get(query.recording, [])).values())
+        return set(_latest(self._entries_of(query) or self._named.get(query.recording, [])).values())
 
-    def _asked(self, query: Query) -> list[Entry]:
+    def _entries_of(self, query: Query) -> list[Entry]:
         digest = _digest(query)
         return [entry for entry in self._named.get(query.recording, []) if entry.query == digest]
 

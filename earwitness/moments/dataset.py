@@ -1,4 +1,4 @@
-"""Annotations joined with their features: checked before any model loads, and cut into training stretches."""
+"""Annotations joined with their features: checked before any model loads, and cut into training segments."""
 
 import logging
 from collections import defaultdict
@@ -13,7 +13,7 @@ from tqdm import tqdm
 from earwitness.data import digests
 from earwitness.errors import UserError, report_or_skip, require
 from earwitness.moments.annotations import Query, by_recording, require_within
-from earwitness.moments.batches import Asked, Batch, Stretch
+from earwitness.moments.batches import Batch, EncodedQuery, Segment
 from earwitness.moments.features import Features, Track
 from earwitness.moments.search import span_starts
 
@@ -29,12 +29,12 @@ class Survey:
     shapes: dict[str, tuple[int, float]]
     """Each recording's rows, and the seconds in one."""
     mean: np.ndarray
-    spread: np.ndarray
+    std: np.ndarray
     text_width: int
     digests: dict[str, str]
-    """Of each recording's features."""
+    """A digest of each recording's features."""
     digest: str
-    """Of all the features that were read, those of texts too."""
+    """A digest of all the features that were read, those of texts too."""
 
 
 def survey(
@@ -160,21 +160,21 @@ class Loader:
             self._true[query.recording] |= {query.text, *query.captions}
 
     def batch(self, items: Sequence[Item], rng: np.random.Generator) -> Batch:
-        stretches = []
+        segments = []
         for item in items:
             first = self._first[item.queries[0][0].recording]
             if first.recording not in self._kept:
                 self._kept[first.recording] = self.features.track(first).rows
             rows = self._kept[first.recording][item.start : item.start + item.rows]
-            stretches.append(
-                Stretch(rows, [self._asked(*pair, rng) for pair in item.queries], self._true[first.recording])
+            segments.append(
+                Segment(rows, [self._encoded(*pair, rng) for pair in item.queries], self._true[first.recording])
             )
-        return Batch.of(stretches)
+        return Batch.of(segments)
 
-    def _asked(self, query: Query, windows: np.ndarray, rng: np.random.Generator) -> Asked:
+    def _encoded(self, query: Query, windows: np.ndarray, rng: np.random.Generator) -> EncodedQuery:
         text = (
             query.captions[rng.integers(len(query.captions))] if self.draw_captions and query.captions else query.text
         )
         if self.reads_text and (text,) not in self._kept:
             self._kept[(text,)] = self.features.text(query, text)
-        return Asked(text, self._kept[(text,)] if self.reads_text else None, windows)
+        return EncodedQuery(text, self._kept[(text,)] if self.reads_text else None, windows)

@@ -162,7 +162,7 @@ class ReleasedFeatures:
 
     streams: tuple[str, ...]
     row_seconds: float | None
-    """None spreads a recording's rows evenly over its annotated duration."""
+    """With None, a recording's rows share its annotated duration evenly."""
 
     @property
     def encoder(self) -> Encoder:

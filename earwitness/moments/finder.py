@@ -9,13 +9,13 @@ import torch
 
 from earwitness.data import digests, storage
 from earwitness.errors import require
-from earwitness.moments.batches import Asked
+from earwitness.moments.batches import EncodedQuery
 from earwitness.moments.encoders import require_unchanged
 from earwitness.moments.encoders.base import AudioEncoder, TextEncoder
 from earwitness.moments.predictions import Prediction
 from earwitness.moments.recordings import Recording
 from earwitness.moments.refinement import refine
-from earwitness.moments.retriever import CONFIG, WEIGHTS, Retriever, read_blueprint
+from earwitness.moments.retriever import CONFIG, WEIGHTS, Retriever, read_config
 from earwitness.moments.search import NO_WINDOWS, Search, search
 from earwitness.moments.settings import SfabdSettings
 
@@ -30,9 +30,9 @@ class Finder:
     def __init__(self, model: str | PathLike[str], device: str | None = None) -> None:
         """`model` is the model/ folder of uvcom_train or sfabd_train. It names its own encoders."""
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        self.blueprint = read_blueprint(str(model))
-        if isinstance(self.blueprint.backbone, SfabdSettings):
-            require_unchanged(self.blueprint.backbone.text_model, self.blueprint.text_digest)
+        self.config = read_config(str(model))
+        if isinstance(self.config.backbone, SfabdSettings):
+            require_unchanged(self.config.backbone.text_model, self.config.text_digest)
         self.retriever = Retriever.load(str(model), self.device)
 
     def find(self, audio: str | PathLike[str], query: str) -> list[Moment]:
@@ -42,7 +42,7 @@ class Finder:
     def find_all(self, audio: str | PathLike[str], queries: Sequence[str]) -> dict[str, list[Moment]]:
         """The same for several queries, for which the recording is encoded once."""
         found = refine(
-            dict(zip(queries, self.search(Recording(str(audio)), queries), strict=True)), self.blueprint.refinement
+            dict(zip(queries, self.search(Recording(str(audio)), queries), strict=True)), self.config.refinement
         )
         return {query: [Moment(*window) for window in own.windows.tolist()] for query, own in found.items()}
 
@@ -51,20 +51,20 @@ class Finder:
         texts = [" ".join(query.split()) for query in queries]
         require(texts and all(texts) and not isinstance(queries, str), "Give a list of queries, none of them empty.")
         encoder = self._audio
-        states = self._text(texts) if self.blueprint.text_width else [None] * len(texts)
-        asked = [Asked(text, own, NO_WINDOWS) for text, own in zip(texts, states, strict=True)]
+        states = self._text(texts) if self.config.text_width else [None] * len(texts)
+        encoded = [EncodedQuery(text, own, NO_WINDOWS) for text, own in zip(texts, states, strict=True)]
         rows = encoder.rows(recording.blocks(encoder.rate))
-        return search(self.retriever, [Search(rows, encoder.row_seconds, lambda: encoder.seconds, asked)])[0]
+        return search(self.retriever, [Search(rows, encoder.row_seconds, lambda: encoder.seconds, encoded)])[0]
 
     @cached_property
     def _audio(self) -> AudioEncoder:
-        encoder = self.blueprint.encoder
+        encoder = self.config.encoder
         require(encoder.name != "files", f"This model knows only released {encoder.model} features. Give --features.")
         return encoder.audio(self.device)
 
     @cached_property
     def _text(self) -> TextEncoder:
-        return self.blueprint.encoder.text(self.device)
+        return self.config.encoder.text(self.device)
 
 
 def digest_of_model(folder: str) -> str:

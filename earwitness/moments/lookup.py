@@ -28,10 +28,10 @@ class Lookup:
         self, model: str, audio: Sequence[str], features: Sequence[str], annotations: str | None, texts: Sequence[str]
     ) -> None:
         """Give `audio` or `features`, and `annotations` or the `texts` to look for in every recording."""
-        self.model, self.blueprint = model, retriever.read_blueprint(model)
+        self.model, self.config = model, retriever.read_config(model)
         self.audio: dict[str, Audio] = {}
         self.features: Features | None = None
-        index, encoder = AudioIndex(audio) if audio else None, self.blueprint.encoder
+        index, encoder = AudioIndex(audio) if audio else None, self.config.encoder
         if not index:
             self.features = open_features(features, encoder.row_seconds or None)
             require_encoder(encoder, self.features.encoder, features[0])
@@ -41,14 +41,14 @@ class Lookup:
         else:
             self.queries = self._ask_everywhere(list(dict.fromkeys(map(read_text, texts))), index)
         if self.features:
-            reads_text = bool(self.blueprint.text_width and annotations)
+            reads_text = bool(self.config.text_width and annotations)
             self._content = survey(annotations or "The search", self.queries, self.features, reads_text).digest
         else:
             self._content = digests.of_values({name: audio.checked.digest for name, audio in self.audio.items()})
 
     @property
     def hashes(self) -> dict[str, object]:
-        encoder, backbone = self.blueprint.encoder, self.blueprint.backbone
+        encoder, backbone = self.config.encoder, self.config.backbone
         loaded = [backbone.text_model] if isinstance(backbone, SfabdSettings) else []
         if not self.features or isinstance(self.features, TypedQueries):
             loaded += filter(None, [encoder.model, encoder.text_model])
@@ -83,7 +83,7 @@ class Lookup:
             names = list(self.audio)
         elif isinstance(self.features, FeatureFolder):
             require(names := self.features.recordings(), f"{self.features.folder} holds no recording's features.")
-            self.features = TypedQueries(self.features, self.blueprint.encoder)
+            self.features = TypedQueries(self.features, self.config.encoder)
         else:
             raise UserError("Released features hold only their own queries. Give --annotations.")
         pairs = enumerate(itertools.product(texts, names))

@@ -26,7 +26,7 @@ ATTEMPTS = 1000
 
 
 @dataclass(frozen=True)
-class Ingredients:
+class MixtureSources:
     captions: dict[str, tuple[str, ...]]
     clips: dict[str, Audio]
     backgrounds: list[Audio]
@@ -51,7 +51,7 @@ class Ingredients:
         clips: Sequence[str],
         backgrounds: Sequence[str],
         skip_bad: bool,
-    ) -> "Ingredients":
+    ) -> "MixtureSources":
         named, unnamed = check_names(captions, AudioIndex(clips)), check_recordings(AudioIndex(backgrounds).recordings)
         found, usable = load_together(
             [
@@ -67,13 +67,13 @@ def _sound(source: str, results: Mapping[Any, Audio | UserError], skip_bad: bool
     return report_or_skip(source, problems, {key: x for key, x in results.items() if isinstance(x, Audio)}, skip_bad)
 
 
-def write_mixtures(run: Run, ingredients: Ingredients, settings: Mixing, count: int, seed: int) -> Record:
-    backgrounds = [audio.recording for audio in ingredients.backgrounds]
-    lengths = np.array([audio.checked.seconds for audio in ingredients.backgrounds])
+def write_mixtures(run: Run, sources: MixtureSources, settings: Mixing, count: int, seed: int) -> Record:
+    backgrounds = [audio.recording for audio in sources.backgrounds]
+    lengths = np.array([audio.checked.seconds for audio in sources.backgrounds])
 
     @lru_cache(256)
     def load(name: str) -> np.ndarray:
-        clip = excerpt(ingredients.clips[name].recording.stored, settings.rate)
+        clip = excerpt(sources.clips[name].recording.stored, settings.rate)
         require(clip.any(), f"The clip {name} is silent. Remove it from the captions.")
         return trim(clip, settings.rate)
 
@@ -83,7 +83,7 @@ def write_mixtures(run: Run, ingredients: Ingredients, settings: Mixing, count: 
         start = rng.uniform(0, max(0, lengths[chosen] - settings.seconds))
         background = excerpt(backgrounds[chosen].stored, settings.rate, start, settings.seconds)
         for _ in range(ATTEMPTS):  # A recording with no clip would have no annotation.
-            waveform, queries = mix(name, background, ingredients.captions, load, settings, rng)
+            waveform, queries = mix(name, background, sources.captions, load, settings, rng)
             if queries:
                 file, content = f"{AUDIO}/{name}.flac", encode(waveform, settings.rate, "FLAC")
                 if not (run.has(file) and run.read(file) == content):  # Format 1 could not tell its clips from others.

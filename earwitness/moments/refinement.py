@@ -23,7 +23,7 @@ class Refinement:
     beta: float = 0.1
     """The cost of each second by which the length changes."""
     outside: Literal["rest", "margin"] = "margin"
-    """What the inside is compared with: the rest of the recording, or `reach` seconds on either side."""
+    """What a window's saliency is compared with: the rest of the recording, or `reach` seconds on either side."""
 
     def __post_init__(self) -> None:
         require(min(self.reach, self.alpha, self.beta) >= 0, "refinement.reach, alpha and beta must be 0 or more.")
@@ -73,8 +73,8 @@ def _best_edges(found: list[Prediction], settings: Refinement) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         contrast = inside / length - (integral(high) - integral(low) - inside) / around
     cost = settings.alpha * (abs(early) + abs(late)) + settings.beta * abs(late - early)
-    merit = np.where(allowed, contrast - cost, -np.inf).reshape(len(found), -1)
+    scores = np.where(allowed, contrast - cost, -np.inf).reshape(len(found), -1)
     # A window with no outside has no contrast to compare with, so it stays.
-    best = np.where(allowed[:, 0, 0], merit.argmax(axis=1), 0)
+    best = np.where(allowed[:, 0, 0], scores.argmax(axis=1), 0)
     index, (row, column) = np.arange(len(found)), np.divmod(best, len(moves))
     return np.stack([starts[index, row, 0], ends[index, 0, column]], axis=1)

@@ -1,4 +1,4 @@
-"""A whole retrieval model, and its folder: a backbone, the row evidence, and all that it must remember."""
+"""A whole retrieval model, and its folder: a backbone, the row scorer, and all that it must remember."""
 
 import json
 from dataclasses import dataclass, replace
@@ -15,8 +15,8 @@ from earwitness.errors import UserError, require
 from earwitness.moments.backbone import Backbone
 from earwitness.moments.batches import Batch
 from earwitness.moments.encoders import Encoder
-from earwitness.moments.evidence import Evidence, rank_with_evidence
 from earwitness.moments.refinement import Refinement
+from earwitness.moments.row_scorer import RowScorer, rank_windows
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from earwitness.products import quicken
 from earwitness.settings import as_dict
@@ -28,7 +28,7 @@ KINDS = {"uvcom": UvcomSettings, "sfabd": SfabdSettings}
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class RetrieverConfig:
     backbone: UvcomSettings | SfabdSettings
     evidence: EvidenceSettings
     refinement: Refinement
@@ -39,7 +39,7 @@ class Blueprint:
     span_rows: int | None
     """The most rows that it saw at once, and so the length of a search's spans. None never cuts."""
     text_digest: str | None = None
-    """Of the text model that the backbone loads itself. Format 1 has none."""
+    """A digest of the text model that the backbone loads itself. Format 1 has none."""
 
     @property
     def kind(self) -> str:
@@ -49,14 +49,15 @@ class Blueprint:
 class Retriever(nn.Module):
     mean: Tensor
     spread: Tensor
+    """The features' std. This name and `evidence`, the row scorer, are those of the stored tensors."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, config: RetrieverConfig) -> None:
         super().__init__()
-        self.blueprint, self.backbone = blueprint, _backbone(blueprint)
-        sizes = blueprint.evidence.width, blueprint.audio_width, self.backbone.sentence_width
-        self.evidence = Evidence(*sizes) if blueprint.evidence.width else None
-        self.register_buffer("mean", torch.zeros(blueprint.audio_width))
-        self.register_buffer("spread", torch.ones(blueprint.audio_width))
+        self.config, self.backbone = config, _backbone(config)
+        sizes = config.evidence.width, config.audio_width, self.backbone.sentence_width
+        self.evidence = RowScorer(*sizes) if config.evidence.width else None
+        self.register_buffer("mean", torch.zeros(config.audio_width))
+        self.register_buffer("spread", torch.ones(config.audio_width))
         quicken(self)
 
     def forward(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
@@ -79,7 +80,7 @@ class Retriever(nn.Module):
         for own, rows, owner in zip(proposed, saliency, batch.host.owner, strict=True):
             own, rows = own[(own[:, 2] >= 0) & (own[:, 1] > own[:, 0])], rows[: batch.host.lengths[owner]]
             if self.evidence:
-                own = rank_with_evidence(own, rows, row_seconds[owner], self.blueprint.evidence.model_share, WINDOWS)
+                own = rank_windows(own, rows, row_seconds[owner], self.config.evidence.model_share, WINDOWS)
                 rows = 1 / (1 + np.exp(-rows.clip(-30, 30)))
             found.append((own[np.argsort(-own[:, 2], kind="stable")[:WINDOWS]], rows))
         return found
@@ -87,7 +88,7 @@ class Retriever(nn.Module):
     def rates(self, main: float) -> dict[nn.Parameter, float]:
         """Each trained parameter's peak learning rate."""
         own = self.backbone.own_rates()
-        own |= dict.fromkeys(self.evidence.parameters() if self.evidence else (), self.blueprint.evidence.learning_rate)
+        own |= dict.fromkeys(self.evidence.parameters() if self.evidence else (), self.config.evidence.learning_rate)
         return {parameter: own.get(parameter, main) for parameter in self.parameters() if parameter.requires_grad}
 
     def weights(self) -> dict[str, Tensor]:
@@ -110,13 +111,13 @@ class Retriever(nn.Module):
         )
 
     def save(self, folder: str, **notes: str) -> None:
-        config = {"format": FORMAT, "kind": self.blueprint.kind, **as_dict(self.blueprint)}
+        stored = {"format": FORMAT, "kind": self.config.kind, **as_dict(self.config)}
         storage.write_bytes(f"{folder}/{WEIGHTS}", safetensors.torch.save(self.weights(), notes))
-        storage.write_bytes(f"{folder}/{CONFIG}", json.dumps(config, indent=2).encode())
+        storage.write_bytes(f"{folder}/{CONFIG}", json.dumps(stored, indent=2).encode())
 
     @classmethod
     def load(cls, folder: str, device: str = "cpu") -> "Retriever":
-        retriever = cls(read_blueprint(folder))
+        retriever = cls(read_config(folder))
         retriever.load_weights(read_weights(folder), folder)
         return retriever.to(device).eval()
 
@@ -128,7 +129,7 @@ class Retriever(nn.Module):
         return replace(batch, rows=functional.normalize(rows, dim=-1, eps=1e-5, out=rows))
 
 
-def read_blueprint(folder: str) -> Blueprint:
+def read_config(folder: str) -> RetrieverConfig:
     content = storage.read_bytes(storage.join(folder, CONFIG))
     try:
         config: Any = json.loads(content)
@@ -139,7 +140,7 @@ def read_blueprint(folder: str) -> Blueprint:
             "refinement": Refinement,
             "encoder": Encoder,
         }
-        return Blueprint(**config | {name: kind(**config[name]) for name, kind in parts.items()})
+        return RetrieverConfig(**config | {name: kind(**config[name]) for name, kind in parts.items()})
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{folder} is no retrieval model. Give the model/ of uvcom_train or sfabd_train.") from error
 
@@ -155,11 +156,11 @@ def read_weights(folder: str) -> dict[str, Tensor]:
         raise UserError(f"The weights in {folder} are damaged ({error}). Copy them again.") from error
 
 
-def _backbone(blueprint: Blueprint) -> Backbone:
-    if isinstance(blueprint.backbone, UvcomSettings):
+def _backbone(config: RetrieverConfig) -> Backbone:
+    if isinstance(config.backbone, UvcomSettings):
         from earwitness.moments.uvcom.model import Uvcom
 
-        return Uvcom(blueprint.backbone, blueprint.audio_width, blueprint.text_width)
+        return Uvcom(config.backbone, config.audio_width, config.text_width)
     from earwitness.moments.sfabd.model import Sfabd
 
-    return Sfabd(blueprint.backbone, blueprint.audio_width)
+    return Sfabd(config.backbone, config.audio_width)

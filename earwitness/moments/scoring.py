@@ -12,7 +12,7 @@ from earwitness.moments.predictions import Prediction
 
 THRESHOLDS = np.arange(50, 100, 5) / 100
 RANKED, WINDOWS_AT_ONCE = 10, 1 << 15
-FIGURES = (
+METRIC_NAMES = (
     *("R1@0.5", "R1@0.7", "mAP", "mAP@0.5", "mAP@0.75"),
     *(f"R@{n},IoU={threshold}" for n in (1, 5, "(5,5)") for threshold in (0.5, 0.7)),
 )
@@ -20,7 +20,7 @@ _RECALLS = [(n, threshold) for n in (1, 5) for threshold in (0.5, 0.7)]
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of windows on the last axis, with broadcasting. It is 0 where either is empty."""
+    """The intersection over union of windows on the last axis, with broadcasting; 0 if either is empty."""
     overlap = (np.minimum(first[..., 1], second[..., 1]) - np.maximum(first[..., 0], second[..., 0])).clip(min=0)
     union = (first[..., 1] - first[..., 0]) + (second[..., 1] - second[..., 0]) - overlap
     return np.divide(overlap, union, out=np.zeros_like(overlap), where=union > 0)
@@ -50,8 +50,8 @@ def score(queries: Sequence[Query], predictions: Mapping[str, np.ndarray]) -> di
     }
 
 
-def figures(queries: Sequence[Query], predictions: Mapping[str, Prediction]) -> dict[str, float]:
-    """By the names in `FIGURES`."""
+def retrieval_metrics(queries: Sequence[Query], predictions: Mapping[str, Prediction]) -> dict[str, float]:
+    """The scores in percent, by the names in `METRIC_NAMES`."""
     scored = score(queries, {key: found.windows for key, found in predictions.items()})
     return {name.removeprefix("MR-full-"): value for name, value in (scored["brief"] | scored["recall"]).items()}
 

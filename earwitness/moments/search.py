@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from earwitness.moments.annotations import Query
-from earwitness.moments.batches import Asked, Batch, Stretch
+from earwitness.moments.batches import Batch, EncodedQuery, Segment
 from earwitness.moments.features import Features
 from earwitness.moments.predictions import Prediction
 from earwitness.moments.retriever import WINDOWS, Retriever
 from earwitness.moments.scoring import iou
 
-QUERIES_AT_ONCE, STRETCHES_AT_ONCE = 32, 8
+QUERIES_AT_ONCE, SEGMENTS_AT_ONCE = 32, 8
 NO_WINDOWS = np.zeros((0, 2))
 
 
@@ -32,7 +32,7 @@ class Search:
     row_seconds: float
     duration: Callable[[], float]
     """It is known once `pieces` has been read."""
-    queries: Sequence[Asked]
+    queries: Sequence[EncodedQuery]
 
 
 def span_starts(rows: int, size: int | None) -> list[int]:
@@ -84,10 +84,10 @@ class Tally:
 
 def search(retriever: Retriever, searches: Iterable[Search]) -> list[list[Prediction]]:
     """Unrefined predictions for each query of each recording. Spans of several recordings share a batch."""
-    waiting: list[tuple[Span, float, Sequence[Asked], Sequence[Tally]]] = []
+    waiting: list[tuple[Span, float, Sequence[EncodedQuery], Sequence[Tally]]] = []
 
     def flush() -> None:
-        batch = Batch.of([Stretch(span.rows, queries) for span, _, queries, _ in waiting])
+        batch = Batch.of([Segment(span.rows, queries) for span, _, queries, _ in waiting])
         found = iter(retriever.predict(batch, [row_seconds for _, row_seconds, _, _ in waiting]))
         for span, _, _, tallies in waiting:
             for tally in tallies:
@@ -95,16 +95,16 @@ def search(retriever: Retriever, searches: Iterable[Search]) -> list[list[Predic
         waiting.clear()
 
     # UVCOM's memory grows with the queries of a batch. SFABD makes one map for all of a span's.
-    at_once = QUERIES_AT_ONCE if retriever.blueprint.kind == "uvcom" else 16 * QUERIES_AT_ONCE
+    at_once = QUERIES_AT_ONCE if retriever.config.kind == "uvcom" else 16 * QUERIES_AT_ONCE
     finished = []
     for one in searches:
         tallies = [Tally() for _ in one.queries]
-        for span in spans(one.pieces, retriever.blueprint.span_rows):
+        for span in spans(one.pieces, retriever.config.span_rows):
             for first in range(0, len(tallies), at_once):
                 waiting.append(
                     (span, one.row_seconds, one.queries[first : first + at_once], tallies[first : first + at_once])
                 )
-                if len(waiting) >= STRETCHES_AT_ONCE or sum(len(entry[2]) for entry in waiting) >= at_once:
+                if len(waiting) >= SEGMENTS_AT_ONCE or sum(len(entry[2]) for entry in waiting) >= at_once:
                     flush()
         finished.append((tallies, one.row_seconds, one.duration()))
     if waiting:
@@ -122,10 +122,10 @@ def search_features(
 
     def searches() -> Iterator[Search]:
         for queries in groups:
-            track, reads = features.track(queries[0]), retriever.blueprint.text_width
+            track, reads = features.track(queries[0]), retriever.config.text_width
             ids.extend(str(query.id) for query in queries)
-            asked = [Asked(q.text, features.text(q, q.text) if reads else None, NO_WINDOWS) for q in queries]
-            yield Search([track.rows], track.row_seconds, track.duration.__float__, asked)
+            encoded = [EncodedQuery(q.text, features.text(q, q.text) if reads else None, NO_WINDOWS) for q in queries]
+            yield Search([track.rows], track.row_seconds, track.duration.__float__, encoded)
 
     found = [prediction for own in search(retriever, searches()) for prediction in own]
     return dict(zip(ids, found, strict=True))

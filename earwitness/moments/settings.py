@@ -12,29 +12,29 @@ class UvcomSettings:
     """UVCOM's size and losses."""
 
     width: int = 256
-    """Of every layer; a multiple of twice the heads."""
+    """The hidden size of every layer. It must be a multiple of twice the number of heads."""
     heads: int = 8
-    """Of every attention."""
+    """The number of heads in every attention layer."""
     feed_forward: int = 1024
-    """The inner width of a layer's MLP."""
+    """The inner size of each layer's feed-forward network."""
     encoder_layers: int = 3
-    """In each of the three encoders."""
+    """The number of layers in each of the three encoders."""
     decoder_layers: int = 3
-    """Each has its own losses."""
+    """The number of decoder layers. The losses apply to the output of each."""
     moments: int = 30
-    """Windows that the decoder proposes."""
+    """The number of windows that the decoder proposes for a query."""
     audio_centres: int = 30
-    """Of the EM attention over rows."""
+    """The number of clusters into which expectation-maximisation attention groups the audio."""
     text_centres: int = 5
-    """Of the EM attention over tokens."""
+    """The number of clusters into which expectation-maximisation attention groups the query's tokens."""
     dropout: float = 0.1
-    """In layers and on attention weights."""
+    """The dropout rate inside layers and on attention weights."""
     input_dropout: float = 0.5
-    """In the input projections."""
+    """The dropout rate in the projections of the audio and text features."""
     label_loss: Literal["varifocal", "cross_entropy"] = "varifocal"
-    """What trains a window's confidence."""
+    """The loss that trains a window's confidence."""
     saliency_windows: Literal["all", "first"] = "all"
-    """Which windows mark salient rows; `first` is the unimproved model, for ablation."""
+    """Which of a query's windows the saliency loss counts. The original UVCOM counts only the first."""
     snap: bool = False
     """Round predicted times to whole rows, which suits annotations in whole seconds."""
 
@@ -53,41 +53,41 @@ class SfabdSettings:
     """SFABD's map, encoders, augmentation and losses."""
 
     clips: int = 128
-    """N, the side of the proposal map. A window shorter than half a clip cannot be found."""
+    """The number of equal clips that the audio is cut into (N). A window under half a clip cannot be found."""
     diagonals: tuple[int, ...] = (16, 8, 8, 8)
-    """How many diagonals of the map are valid at strides 1, 2, 4 and so on."""
+    """How many lengths of window are proposed at strides of 1, 2, 4 and more clips."""
     width: int = 256
-    """C, of the proposal encoder."""
+    """The number of channels in the proposal encoder (C)."""
     joint_width: int = 256
-    """d, of the space that queries and proposals share."""
+    """The size of the embeddings in which queries and proposals are compared (d)."""
     encoder: Literal["resnet", "convnet"] = "resnet"
-    """The masked ResNet-18, or MMN's masked ConvNet."""
+    """The proposal encoder: a masked ResNet, or the masked ConvNet of the Mutual Matching Network."""
     depth: int = 8
-    """The ResNet's blocks, or the ConvNet's layers."""
+    """The number of blocks in the ResNet, or of layers in the ConvNet."""
     kernel: int = 5
-    """Of the ResNet's stem, or of each ConvNet layer; odd."""
+    """The kernel size of the ResNet's first layer, or of each ConvNet layer. It must be odd."""
     dual_space: bool = True
-    """Separate heads for the IoU loss and the contrastive losses."""
+    """Give the IoU loss and the contrastive losses separate heads."""
     text_model: str = field(default="distilbert/distilbert-base-uncased", metadata=PATH)
-    """A hub id or a folder."""
+    """The model that encodes queries, as a hub id or a folder."""
     text_from_epoch: int | None = 1
     """The first epoch in which the text model trains; null keeps it frozen."""
     text_learning_rate: float = 1e-5
-    """It follows the same schedule as the rest."""
+    """The peak learning rate of the text model, which follows the same schedule as the rest."""
     inter_weight: float = 0.05
-    """Of the contrastive loss between queries and moments."""
+    """The weight of the contrastive loss between queries and moments."""
     intra_weight: float = 0.01
-    """Of the contrastive loss between one query's moments."""
+    """The weight of the contrastive loss between the moments of one query."""
     intra_margin: float = 0.2
-    """Taken off the positive cosine in that loss."""
+    """The margin taken off a positive pair's cosine in the contrastive loss between the moments of one query."""
     contrastive_until_epoch: int | None = 6
-    """After this epoch both contrastive weights fall to a hundredth; null never."""
+    """After this epoch, both contrastive weights fall to a hundredth. With null, they never fall."""
     augment: float = 0.25
-    """SFA: the probability of pasting one more target for a query."""
+    """The probability that Semantic Fusion Augmentation pastes one more target for a query."""
     halve: float = 0.5
-    """SFA: the probability that the pasted target runs at twice the speed."""
+    """The probability that a target pasted by Semantic Fusion Augmentation runs at twice the speed."""
     sbd_slope: float = 1.0
-    """SBD's alpha; 0 removes no false negative."""
+    """How readily Semantic Boundary Detection removes false negatives (alpha). With 0, it removes none."""
 
     def __post_init__(self) -> None:
         sizes = self.clips, self.width, self.joint_width, self.depth, self.kernel, *self.diagonals
@@ -114,9 +114,9 @@ class EvidenceSettings:
     """Beyond the papers: a small network that scores each row, and proposes windows from those scores."""
 
     width: int = 128
-    """Of that network; 0 leaves it out, as the papers do."""
+    """The hidden size of the network that scores each row. With 0 it is left out, as in the papers."""
     learning_rate: float = 3e-3
-    """It follows the same schedule as the rest."""
+    """The peak learning rate of the network that scores each row. It follows the same schedule as the rest."""
     model_share: float = 0.2
     """How much the main model's confidence counts when all windows are ranked together."""
 

@@ -13,18 +13,18 @@ Load = Callable[[str], np.ndarray]
 
 @dataclass(frozen=True)
 class Mixing:
-    """The defaults are Clotho-Moment's."""
+    """How clips are mixed into backgrounds. The defaults are Clotho-Moment's."""
 
     seconds: float = 60.0
-    """The length of a recording."""
+    """The length of each recording, in seconds."""
     mean_gap: float = 30.0
     """The mean of the exponential wait before each clip, in seconds."""
     rate: int = 32_000
-    """Samples a second."""
+    """The sample rate of the recordings, in Hz."""
     clip_db: tuple[float, float] = (-5.0, 5.0)
-    """The range of a clip's peak, relative to the background's RMS before its gain."""
+    """The range of a clip's peak in dB, relative to the background's RMS before its gain."""
     background_db: tuple[float, float] = (-25.0, -15.0)
-    """The range of the background's gain."""
+    """The range of the background's gain, in dB."""
 
     def __post_init__(self) -> None:
         require(1 <= self.seconds <= 3600 and self.mean_gap > 0, "mixing.seconds must be 1 to 3600, mean_gap above 0.")

@@ -21,7 +21,7 @@ def training_curves(records: Sequence[Record]) -> Record:
     return {"curves": curves(records, ["dev/R1@0.7", "dev/mAP", *losses], "epoch")}
 
 
-def describe_figures(summary: Record) -> str:
+def describe_metrics(summary: Record) -> str:
     if "best" not in summary:
         return ""
     rows = {"latest": "last epoch", "best": f"best epoch ({summary['best_epoch']})", "unrefined": "  unrefined"}
@@ -33,7 +33,7 @@ def describe_figures(summary: Record) -> str:
     if leaked := summary.get("leaked"):
         names = ", ".join(leaked[:NAMED_LEAKS]) + ", ..." * (len(leaked) > NAMED_LEAKS)
         count = "1 dev recording is" if len(leaked) == 1 else f"{len(leaked)} dev recordings are"
-        lines.append(f"Leak: {count} also in the training set ({names}), so these figures are too high.")
+        lines.append(f"Leak: {count} also in the training set ({names}), so these metrics are too high.")
     return "\n".join(lines)
 
 

@@ -7,12 +7,12 @@ from earwitness.report.media import COLOURS, Chart
 from earwitness.runs.trials import Trial
 
 
-def plot_trials(trials: Sequence[Trial], best: Trial, figure: str) -> bytes:
+def plot_trials(trials: Sequence[Trial], best: Trial, metric: str) -> bytes:
     """The star is the best trial. A cross is one that was stopped early, at the score that it had reached."""
     scored, names, chart = [trial for trial in trials if trial.results], list(best.point), Chart()
     places = {name: _places([trial.point[name] for trial in scored]) for name in names}
     scores, top = [trial.score for trial in scored], scored.index(best)
-    panels = [(*names,)] if len(names) == 2 else [(name, figure) for name in names]
+    panels = [(*names,)] if len(names) == 2 else [(name, metric) for name in names]
     with chart.drawing(5.5, 4 * len(panels), len(panels)) as drawn:
         for axes, (across, up) in zip(drawn if len(panels) > 1 else [drawn], panels, strict=True):
             xs, ys = places[across], places.get(up, scores)
@@ -25,7 +25,7 @@ def plot_trials(trials: Sequence[Trial], best: Trial, figure: str) -> bytes:
             axes.plot(xs[top], ys[top], "*", color=COLOURS[4], markersize=15, markeredgecolor="white")
             axes.set(xlabel=across, ylabel=up)
             if up in places:
-                axes.figure.colorbar(dots, label=figure)
+                axes.figure.colorbar(dots, label=metric)
     return chart.svg
 
 

@@ -39,8 +39,8 @@ class Prosody:
         words: list[list[Word]] = [[] for _ in waveforms]
         for first in range(0, len(windows), WINDOWS_AT_ONCE):
             some = windows[first : first + WINDOWS_AT_ONCE]
-            heard = self._transcribe([excerpt(waveforms[owner], span) for owner, span in some])
-            for (owner, (start, end)), own in zip(some, heard, strict=True):
+            transcripts = self._transcribe([excerpt(waveforms[owner], span) for owner, span in some])
+            for (owner, (start, end)), own in zip(some, transcripts, strict=True):
                 words[owner] += [(text, min(start + a, end), min(start + b, end)) for text, a, b in own]
         return [{"words": _measure(waveform, own)} for waveform, own in zip(waveforms, words, strict=True)]
 

@@ -14,15 +14,15 @@ class Analyzers:
     without: tuple[Route, ...] = ()
     """Routes to leave out. Their questions get no evidence."""
     whisper: str = field(default="openai/whisper-small", metadata=PATH)
-    """Word times, for prosody."""
+    """The Whisper model that finds when each word is spoken, for questions about prosody."""
     diarizer: str = field(default="pyannote/speaker-diarization-community-1", metadata=PATH)
-    """Speaker turns. It is gated: accept its terms on the hub, and set HF_TOKEN."""
+    """The pyannote pipeline that finds speaker turns. It is gated: accept its terms on the hub, and set HF_TOKEN."""
     voices: str = field(default="speechbrain/spkrec-ecapa-voxceleb", metadata=PATH)
-    """Speaker embeddings, for the same-speaker route."""
+    """The SpeechBrain model that compares voices, for questions about whether speakers are the same."""
     clap: str = field(default="laion/clap-htsat-unfused", metadata=PATH)
-    """Audio-text matching, for music and for scenes."""
+    """The CLAP model that matches audio with text, for questions about music and scenes."""
     actors: int = field(default=1, metadata=FREE)
-    """For each analyzer that is needed."""
+    """The number of processes for each analyzer that is needed."""
     cache: str | None = field(default=None, metadata=OUTPUT)
     """A folder or URI for findings, which runs share. By default, ~/.cache/earwitness/findings."""
 

@@ -10,7 +10,9 @@ import jsonschema
 import pytest
 import ray.autoscaler
 import yaml
+from ray.autoscaler._private import commands, docker, util
 
+from actors.cluster import WORKER_DEFAULTS
 from actors.compute import make_plan
 from actors.monitoring import GAUGES
 from jobs.cli import parse
@@ -25,6 +27,38 @@ CRD = os.environ.get("EARWITNESS_TEST_RAYJOB_CRD")
 def test_the_launcher_file_fits_rays_schema():
     schema = json.loads(Path(ray.autoscaler.__file__).with_name("ray-schema.json").read_text())
     jsonschema.validate(yaml.safe_load((DEPLOY / "cluster.yaml").read_text()), schema)
+
+
+@pytest.fixture
+def launcher():
+    """The file with Ray's defaults filled in, as `ray up` has it before it calls the cloud."""
+    return util.prepare_config(yaml.safe_load((DEPLOY / "cluster.yaml").read_text()))
+
+
+def test_docker_gets_rays_token_once(launcher, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    file, _ = commands._add_auth_token_file_mount(launcher, keep_cluster_auth_token=False)
+    file.close()
+    command = docker.docker_start_cmds(
+        "ubuntu", "image", launcher["file_mounts"], "name", [], "name", "/root", "docker"
+    )
+    assert re.findall(r"-v \S+:(\S+)", command) == ["/root/.ray/auth_token"]
+
+
+def test_nodes_name_their_machine_image_and_install_nothing_over_ours(launcher):
+    assert {node["node_config"]["ImageId"] for node in launcher["available_node_types"].values()} == {"YOUR_AMI"}
+    assert launcher["head_setup_commands"] == launcher["worker_setup_commands"] == []
+    assert (DEPLOY / "Dockerfile").read_text().count("--extra aws") == 2  # It brings the autoscaler's boto3.
+
+
+def test_every_ray_start_has_the_variables_of_our_own_cluster(launcher):
+    for role in ("head", "worker"):
+        words = shlex.split(launcher[f"{role}_start_ray_commands"][-1].partition(";")[2])
+        assert dict(word.split("=") for word in words[: words.index("ray")]) == WORKER_DEFAULTS
+    cluster = RAYJOB["spec"]["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        (container,) = group["template"]["spec"]["containers"]
+        assert {variable["name"]: variable["value"] for variable in container["env"]} == WORKER_DEFAULTS
 
 
 def closed(schema):
@@ -59,7 +93,7 @@ def test_the_image_copies_every_package_and_nothing_that_the_build_ignores():
     lines = (DEPLOY / "Dockerfile").read_text().splitlines()
     copied = {name for line in lines if line.startswith("COPY") for name in line.split()[1:-1]}
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
-    packages = json.loads(re.search(r"^packages = (.*)", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1])
+    packages = json.loads(re.search(r"^only-include = (.*)", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1])
     assert copied == {*packages, "pyproject.toml", "README.md", "LICENSE"}
 
 

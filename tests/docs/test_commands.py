@@ -16,7 +16,13 @@ import pytest
 from earwitness.tagger.routing import ROUTES
 from tests.helpers import MODEL, ON_CPU, ROOT, read_jsonl, write_jsonl, write_noise, write_tiny_questions
 
-QUESTION_FILES = ("train.jsonl", "dev.jsonl", "data/audiomcq/data.jsonl", "data/dev/dev.jsonl", "data/eval/eval.jsonl")
+QUESTION_FILES = (
+    "train.jsonl",
+    "dev.jsonl",
+    "data/audiomcq/data.jsonl",
+    "data/dev/dev.jsonl",
+    "data/eval/eval-noanswer.jsonl",
+)
 LIGHTHOUSE = ("clotho_moment/clotho_moment", "castella/castella")
 TRAINING = "--steps 2 --questions_per_step 2 --sampling.max_tokens 24 --engines 1 --learners 1 --compute.dtype float32"
 RETRIEVAL = "--epochs 1 --batch 2 --encoder whisper --encoding.model openai/whisper-tiny --encoding.row_seconds 0.5"

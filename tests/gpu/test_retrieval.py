@@ -13,15 +13,15 @@ from earwitness.moments.features import FeatureFolder
 from earwitness.moments.retriever import Retriever
 from earwitness.optimizer import Optimizer
 from earwitness.runs.folder import Run
-from tests.moments import random_stretch, small_backbone, small_retriever, write_retrieval_data
+from tests.moments import random_segment, small_backbone, small_retriever, write_retrieval_data
 from trainers.moments.inputs import make_task
+from trainers.moments.learner import STEPS_A_CHECK, RetrievalLearner
 from trainers.moments.loop import LATEST, train_retriever
 from trainers.moments.settings import SfabdTraining, UvcomTraining
-from trainers.moments.worker import STEPS_A_CHECK, Worker
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kind", ["uvcom", "sfabd"])]
 
-BATCH = Batch.of([random_stretch(rows, 3, seed) for seed, rows in enumerate([40, 17, 31])])
+BATCH = Batch.of([random_segment(rows, 3, seed) for seed, rows in enumerate([40, 17, 31])])
 
 
 @contextmanager
@@ -52,11 +52,11 @@ def test_losses_and_predictions_agree_with_the_cpu(kind, device, text_model):
 
 
 def test_steps_wait_only_to_match_and_to_check_the_gradients(kind, device, text_model):
-    worker = Worker(small_retriever(small_backbone(kind, text_model)), Optimizer(1e-3), device)
-    worker.step(BATCH, epoch=2, rate_share=1)  # CUDA's libraries start here.
+    learner = RetrievalLearner(small_retriever(small_backbone(kind, text_model)), Optimizer(1e-3), device)
+    learner.step(BATCH, epoch=2, rate_share=1)  # CUDA's libraries start here.
     with warning_of_waits(device) as caught:
         for _ in range(STEPS_A_CHECK):
-            worker.step(BATCH, epoch=2, rate_share=1)
+            learner.step(BATCH, epoch=2, rate_share=1)
     waits = [f"{each.filename}:{each.lineno}" for each in caught if "synchronizing CUDA" in str(each.message)]
     assert len(waits) == (1 + STEPS_A_CHECK * (kind == "uvcom") if device == "cuda" else 0), waits
 

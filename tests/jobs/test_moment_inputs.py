@@ -21,7 +21,7 @@ from earwitness.moments.check import Split, check_splits
 from earwitness.moments.encoders import Encoder, Encoding
 from earwitness.moments.features import FeatureFolder
 from earwitness.moments.recordings import AudioIndex
-from earwitness.report.moments import describe_figures
+from earwitness.report.moments import describe_metrics
 from earwitness.runs.folder import Run
 from jobs import moments_features, moments_find, moments_score, moments_synthesize, sfabd_train, uvcom_train
 from jobs.cli import parse
@@ -186,13 +186,13 @@ def test_a_dev_recording_that_is_trained_on_is_named(source):
     assert finish(f"--train train.csv --dev dev.csv {source} --out clean").leaked == []
     shutil.copy("audio/b.flac", "audio/c.flac")
     shutil.copy("run/features/audio_features/b.npz", "run/features/audio_features/c.npz")
-    figures = dict.fromkeys(("latest", "best", "unrefined"), dict.fromkeys(("R1@0.5", "R1@0.7", "mAP"), 1))
+    metrics = dict.fromkeys(("latest", "best", "unrefined"), dict.fromkeys(("R1@0.5", "R1@0.7", "mAP"), 1))
     summary = {
         "best_epoch": 1,
         "queries": 2,
         "leaked": finish(f"--train train.csv --dev dev.csv {source} --out x").leaked,
     }
-    assert "Leak: 1 dev recording is also in the training set (c)" in describe_figures(summary | figures)
+    assert "Leak: 1 dev recording is also in the training set (c)" in describe_metrics(summary | metrics)
 
 
 def test_find_gives_the_windows_of_format_1_and_refuses_other_audio(capsys):

@@ -44,7 +44,7 @@ def test_sfabd_learns_from_the_same_features(run, tmp_path, text_model):
 
 
 @pytest.mark.parametrize("source", ["--audio={}/sounds", "--features={}/features"])
-def test_find_repeats_the_training_jobs_figures_and_writes_a_submission(run, tmp_path, capsys, source):
+def test_find_repeats_the_training_jobs_metrics_and_writes_a_submission(run, tmp_path, capsys, source):
     dev = f"--annotations={run}/sounds/dev.jsonl"
     moments_find.main([f"--model={run}/model", source.format(run), dev, f"--out={tmp_path}"])
     first = read_jsonl(tmp_path / "submission.jsonl")[0]

@@ -15,7 +15,7 @@ from earwitness.moments.annotations import read_annotations
 from earwitness.moments.predictions import Prediction, raw_lines
 from earwitness.moments.refinement import refine
 from earwitness.moments.retriever import read_weights
-from earwitness.moments.scoring import figures
+from earwitness.moments.scoring import retrieval_metrics
 from jobs import adqa_ensemble, adqa_score, moments_find, sfabd_train, sweep
 from jobs.cli import parse
 from tests.helpers import ON_CPU, PATIENT, read_jsonl, write_jsonl
@@ -98,7 +98,7 @@ def test_the_refinement_sweep_writes_a_config_that_reproduces_its_score(tmp_path
     best = parse(
         moments_find.FindSettings, ["--model=m", "--audio=a", "--query=q", f"--config={summary['config']}"], None
     )
-    assert figures(queries, refine(raw, best.refinement))["mAP"] == summary["score"]
+    assert retrieval_metrics(queries, refine(raw, best.refinement))["mAP"] == summary["score"]
 
 
 @pytest.fixture

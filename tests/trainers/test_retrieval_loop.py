@@ -19,8 +19,8 @@ from earwitness.runs.folder import Run
 from tests.moments import small_backbone, write_retrieval_data
 from trainers.moments import loop
 from trainers.moments.inputs import make_task
+from trainers.moments.learner import RetrievalLearner
 from trainers.moments.settings import SfabdTraining, UvcomTraining
-from trainers.moments.worker import Worker
 
 
 @pytest.fixture
@@ -52,11 +52,13 @@ def one_step_then_whole_runs(tasks, scratch, device):
 
     loop.save_checkpoint = die_once
     for number, task in enumerate(tasks):
-        worker = Worker(task.new_retriever(), task.settings.optimizer, device)
-        predictions = worker.predict(task.features, task.dev)
-        torch.manual_seed(worker.rank)
-        worker.step(loop.Shards(task, worker.rank, 2)[1], epoch=2, rate_share=1)
-        (scratch / f"{number}-{worker.rank}").write_bytes(pickle.dumps((flat_gradient(worker.retriever), predictions)))
+        learner = RetrievalLearner(task.new_retriever(), task.settings.optimizer, device)
+        predictions = learner.predict(task.features, task.dev)
+        torch.manual_seed(learner.rank)
+        learner.step(loop.Shards(task, learner.rank, 2)[1], epoch=2, rate_share=1)
+        (scratch / f"{number}-{learner.rank}").write_bytes(
+            pickle.dumps((flat_gradient(learner.retriever), predictions))
+        )
         loop.train_retriever(task, device)
         loop.train_retriever(replace(task, settings=replace(task.settings, out=task.settings.out + "-killed")), device)
 
@@ -72,7 +74,7 @@ def test_two_workers_average_their_shards_count_each_query_once_and_survive_a_ki
             torch.manual_seed(rank)
             sum(retriever(loop.Shards(task, rank, 2)[1], 2).values()).backward()
             gradients.append(flat_gradient(retriever))
-        alone = Worker(task.new_retriever(), task.settings.optimizer, "cpu").predict(task.features, task.dev)
+        alone = RetrievalLearner(task.new_retriever(), task.settings.optimizer, "cpu").predict(task.features, task.dev)
         for rank in range(2):
             gradient, predictions = pickle.loads((tmp_path / f"{number}-{rank}").read_bytes())
             torch.testing.assert_close(gradient, sum(gradients) / 2, atol=1e-4, rtol=1e-3)

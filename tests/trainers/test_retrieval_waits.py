@@ -11,18 +11,18 @@ from torch import distributed, nn
 from earwitness.errors import UserError
 from earwitness.moments.batches import Batch
 from earwitness.optimizer import Optimizer
-from tests.moments import UVCOM, random_stretch, small_backbone, small_retriever
+from tests.moments import UVCOM, random_segment, small_backbone, small_retriever
 from tests.syncs import count_syncs
 from trainers.moments.batch_norm import synchronise_batch_norm
-from trainers.moments.worker import STEPS_A_CHECK, Worker
+from trainers.moments.learner import STEPS_A_CHECK, RetrievalLearner
 
-BATCH = Batch.of([random_stretch(rows, 3, seed) for seed, rows in enumerate([40, 17])])
+BATCH = Batch.of([random_segment(rows, 3, seed) for seed, rows in enumerate([40, 17])])
 
 
 def syncs_of_a_step(backbone):
-    worker = Worker(small_retriever(backbone), Optimizer(1e-3), "cpu")
+    learner = RetrievalLearner(small_retriever(backbone), Optimizer(1e-3), "cpu")
     with count_syncs() as syncs:
-        worker.step(BATCH, epoch=2, rate_share=1)
+        learner.step(BATCH, epoch=2, rate_share=1)
     return syncs
 
 
@@ -39,12 +39,12 @@ def test_sfabd_reads_only_a_seed_from_the_host_and_a_count_that_a_gpu_does_witho
 
 @pytest.mark.parametrize("kind", ["uvcom", "sfabd"])
 def test_a_gradient_that_is_not_finite_reaches_no_checkpoint_or_prediction_and_soon_stops_training(kind, text_model):
-    worker = Worker(small_retriever(small_backbone(kind, text_model)), Optimizer(1e-3), "cpu")
-    worker.step(replace(BATCH, rows=BATCH.rows * np.nan), epoch=2, rate_share=1)
+    learner = RetrievalLearner(small_retriever(small_backbone(kind, text_model)), Optimizer(1e-3), "cpu")
+    learner.step(replace(BATCH, rows=BATCH.rows * np.nan), epoch=2, rate_share=1)
     for use in (
-        lambda: worker.checkpoint(1),
-        lambda: worker.predict(None, []),
-        lambda: [worker.step(BATCH, epoch=2, rate_share=1) for _ in range(STEPS_A_CHECK - 1)],
+        lambda: learner.checkpoint(1),
+        lambda: learner.predict(None, []),
+        lambda: [learner.step(BATCH, epoch=2, rate_share=1) for _ in range(STEPS_A_CHECK - 1)],
     ):
         with pytest.raises(UserError, match="not finite"):
             use()

@@ -16,7 +16,7 @@ from earwitness.moments.encoders import Encoder, model_digest
 from earwitness.moments.features import FeatureFolder, Features, open_features, require_encoder
 from earwitness.moments.finder import digest_of_model
 from earwitness.moments.recordings import AudioIndex
-from earwitness.moments.retriever import Blueprint, read_blueprint
+from earwitness.moments.retriever import RetrieverConfig, read_config
 from earwitness.moments.settings import SfabdSettings, UvcomSettings
 from earwitness.problems import load_together
 from trainers.moments.features import extract_features
@@ -127,10 +127,10 @@ def _task(settings: RetrievalSettings, features: Features, train: Survey, dev: S
         span_rows = max(4, min(longest, math.ceil(settings.span_seconds / features.encoder.row_seconds)))
     sizes = len(train.mean), train.text_width, span_rows
     parts = settings.backbone, settings.evidence, settings.refinement, features.encoder
-    blueprint = Blueprint(*parts, *sizes, _text_digest(settings))
+    config = RetrieverConfig(*parts, *sizes, _text_digest(settings))
     items = training_items(train, span_rows, 1 if _reads_text(settings) else SFABD_QUERIES)
     loader = Loader(features, train.queries, _reads_text(settings), settings.draw_captions)
-    return Task(settings, blueprint, features, items, loader, dev.queries if dev else [], train.mean, train.spread)
+    return Task(settings, config, features, items, loader, dev.queries if dev else [], train.mean, train.std)
 
 
 def _reads_text(settings: RetrievalSettings) -> bool:
@@ -147,7 +147,7 @@ def _captioned(train: list[Query], settings: RetrievalSettings) -> list[Query]:
 
 def _encoder(settings: RetrievalSettings) -> Encoder:
     """A model that is fine-tuned keeps its own, though the settings may say where that has moved to."""
-    inherited = read_blueprint(settings.init).encoder if settings.init else None
+    inherited = read_config(settings.init).encoder if settings.init else None
     if not settings.audio:
         found = open_features(settings.features, settings.file_row_seconds).encoder
         require_encoder(inherited or found, found, settings.features[0])

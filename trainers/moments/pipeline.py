@@ -10,9 +10,9 @@ from earwitness.data import storage
 from earwitness.errors import require
 from earwitness.moments.predictions import PREDICTIONS, RAW, Prediction, prediction_lines, read_unrefined
 from earwitness.moments.refinement import refine
-from earwitness.moments.scoring import figures
+from earwitness.moments.scoring import retrieval_metrics
 from earwitness.report import write_report
-from earwitness.report.moments import describe_figures, moment_sections, training_curves
+from earwitness.report.moments import describe_metrics, moment_sections, training_curves
 from earwitness.runs import checkpoints
 from earwitness.runs.folder import CONFIG, Record, Run
 from earwitness.runs.metrics import EVENTS, METRICS
@@ -24,7 +24,7 @@ OUTPUTS = (BEST, LATEST, RAW, PREDICTIONS, METRICS, EVENTS, FOLDER, checkpoints.
 
 
 def train_retrieval(job: str, settings: RetrievalSettings, until: int | None = None) -> Record:
-    """Run the job, and give its summary. With `until`, pause after that epoch, and give only the best figures."""
+    """Run the job, and give its summary. With `until`, pause after that epoch, and give only the best metrics."""
     inputs = RetrievalInputs.load(settings)
     with Run.open(job, settings, inputs.hashes, OUTPUTS, inputs.format_1) as run:
         if run.summary:
@@ -33,12 +33,12 @@ def train_retrieval(job: str, settings: RetrievalSettings, until: int | None = N
             task = inputs.prepare(settings)
             run_on_workers(partial(_work, task, until), settings.workers, settings.compute, run)
         if until and until < settings.epochs:
-            return {"best": figures(task.dev, refine(_unrefined(run, task), settings.refinement))}
+            return {"best": retrieval_metrics(task.dev, refine(_unrefined(run, task), settings.refinement))}
         return _conclude(run, task, inputs)
 
 
 def describe_training(summary: Record) -> str:
-    return f"{describe_figures(summary)}\nThe model is in {summary['model']}".lstrip()
+    return f"{describe_metrics(summary)}\nThe model is in {summary['model']}".lstrip()
 
 
 def _work(task: Task, until: int | None, device: str) -> None:
@@ -58,11 +58,15 @@ def _conclude(run: Run, task: Task, inputs: RetrievalInputs) -> Record:
     sections = training_curves(records)
     if task.dev:
         raw = _unrefined(run, task)
-        refined = refine(raw, task.blueprint.refinement)
+        refined = refine(raw, task.config.refinement)
         run.write(PREDICTIONS, prediction_lines(task.dev, refined))
         latest = {name.removeprefix("dev/"): value for name, value in records[-1].items() if name.startswith("dev/")}
         summary |= {"best_epoch": int(best_notes(run)["epoch"]), "queries": len(task.dev), "leaked": inputs.leaked}
-        summary |= {"best": figures(task.dev, refined), "unrefined": figures(task.dev, raw), "latest": latest}
+        summary |= {
+            "best": retrieval_metrics(task.dev, refined),
+            "unrefined": retrieval_metrics(task.dev, raw),
+            "latest": latest,
+        }
         sections |= moment_sections(task.dev, refined, inputs.splits[-1].audio)
-    write_report(run, f"Training on {settings.train}", verdict=describe_figures(summary), **sections)
+    write_report(run, f"Training on {settings.train}", verdict=describe_metrics(summary), **sections)
     return run.finish(summary)

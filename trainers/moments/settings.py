@@ -9,7 +9,7 @@ from earwitness.errors import UserError, require
 from earwitness.moments.encoders import Encoder, EncoderName, Encoding
 from earwitness.moments.features import open_features, read_encoder
 from earwitness.moments.refinement import Refinement
-from earwitness.moments.scoring import FIGURES
+from earwitness.moments.scoring import METRIC_NAMES
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from earwitness.optimizer import Optimizer
 from earwitness.settings import FREE, INPUT, OUTPUT
@@ -18,14 +18,14 @@ from earwitness.settings import FREE, INPUT, OUTPUT
 @dataclass(frozen=True, kw_only=True)
 class EncodingSettings:
     audio: list[str] = field(default_factory=list, metadata=INPUT)
-    """Folders of recordings or of WebDataset shards."""
+    """The folders that hold the recordings, as files or as WebDataset shards."""
     captions: str | None = field(default=None, metadata=INPUT)
     """Clotho's caption table, in which training queries find their clips' other captions."""
     encoder: EncoderName = "clap"
-    """What turns audio and text into features."""
+    """The encoder that turns audio and text into features."""
     encoding: Encoding = field(default_factory=Encoding)
     workers: int = field(default=1, metadata=FREE)
-    """Processes that encode or train, each with a GPU if there are any."""
+    """The number of processes that encode or train, each with a GPU if there are any."""
     skip_bad: bool = field(default=False, metadata=FREE)
     """List and leave out queries with a problem, instead of stopping."""
     compute: Devices = field(default_factory=Devices, metadata=FREE)
@@ -46,28 +46,28 @@ class RetrievalSettings(EncodingSettings):
     features: list[str] = field(default_factory=list, metadata=INPUT | OUTPUT)
     """A feature folder, or released streams. With --audio, where to keep features; by default, in --out."""
     file_row_seconds: float | None = 1.0
-    """The seconds in a row of released features; null spreads the rows over the annotated duration."""
+    """The seconds that one row of released features covers. With null, the rows share the annotated duration."""
     init: str | None = field(default=None, metadata=INPUT)
     """A trained model to fine-tune."""
     out: str = field(default="runs/retrieval", metadata=OUTPUT)
-    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI that every worker can reach. Repeat the command to resume."""
     seed: int = 0
-    """Of the weights, the order, the dropout and the augmentation."""
+    """The seed of the initial weights, the order of the data, the dropout and the augmentation."""
     epochs: int = 200
-    """Passes over the training set."""
+    """The number of passes over the training set."""
     batch: int = 32
-    """Over all workers together: queries for UVCOM, recordings for SFABD."""
+    """The batch size over all workers together, in queries for UVCOM and in recordings for SFABD."""
     optimizer: Optimizer = field(default_factory=Optimizer)
     milestones: tuple[int, ...] | None = None
     """Epochs after which the learning rate falls tenfold; null follows a cosine instead."""
     draw_captions: bool = True
-    """Ask each query in one of its captions, drawn anew each epoch."""
+    """Replace each training query by one of its captions, drawn anew each epoch."""
     standardise: bool = True
-    """Take the training set's mean from each feature and divide by its spread."""
+    """Subtract the training set's mean from each feature, and divide by its standard deviation."""
     span_seconds: float | None = 300.0
-    """Longer recordings are cut into overlapping spans; null never cuts."""
+    """Recordings longer than this many seconds are cut into overlapping spans. With null, none is cut."""
     best_by: tuple[str, ...] = ("mAP",)
-    """Dev figures whose sum chooses the best epoch, such as mAP, R1@0.7 or R@(5,5),IoU=0.5."""
+    """Dev metrics whose sum chooses the best epoch, such as mAP, R1@0.7 or R@(5,5),IoU=0.5."""
     evidence: EvidenceSettings = field(default_factory=EvidenceSettings)
     refinement: Refinement = field(default_factory=Refinement)
 
@@ -80,7 +80,10 @@ class RetrievalSettings(EncodingSettings):
         require(self.batch >= self.workers, "--batch must be at least --workers, so that each has work.")
         require(self.span_seconds is None or self.span_seconds >= 10, "--span_seconds must be 10 or more.")
         require(self.file_row_seconds is None or self.file_row_seconds > 0, "--file_row_seconds must be above 0.")
-        require(self.best_by and set(self.best_by) <= set(FIGURES), f"--best_by takes some of: {' '.join(FIGURES)}")
+        require(
+            self.best_by and set(self.best_by) <= set(METRIC_NAMES),
+            f"--best_by takes some of: {' '.join(METRIC_NAMES)}",
+        )
 
     @property
     def backbone(self) -> UvcomSettings | SfabdSettings:
@@ -116,10 +119,10 @@ class RetrievalSettings(EncodingSettings):
     def _overruled_by(self, fixed: Encoder) -> dict[str, str]:
         """A setting that agrees with the encoder has its effect."""
         models = self.encoding.model or fixed.model, self.encoding.text_model or fixed.text_model
-        asked = Encoder(self.encoder, *models, self.encoding.row_seconds).as_it_is_now()
+        wanted = Encoder(self.encoder, *models, self.encoding.row_seconds).as_it_is_now()
         names = [
             name
-            for name in asked.differences(fixed)
+            for name in wanted.differences(fixed)
             if name == "encoder" or getattr(self.encoding, name.removeprefix("encoding."))
         ]
         return dict.fromkeys(names, f"with --{'init' if self.audio else 'features'}, whose encoder is {fixed}")
@@ -128,7 +131,7 @@ class RetrievalSettings(EncodingSettings):
 @dataclass(frozen=True, kw_only=True)
 class UvcomTraining(RetrievalSettings):
     out: str = field(default="runs/uvcom_train", metadata=OUTPUT)
-    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI that every worker can reach. Repeat the command to resume."""
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-4, 0, 1e-4, 0.1))
     uvcom: UvcomSettings = field(default_factory=UvcomSettings)
 
@@ -140,11 +143,11 @@ class UvcomTraining(RetrievalSettings):
 @dataclass(frozen=True, kw_only=True)
 class SfabdTraining(RetrievalSettings):
     out: str = field(default="runs/sfabd_train", metadata=OUTPUT)
-    """A folder or an fsspec URI that every worker can reach. The same command on the same one resumes."""
+    """Where results go: a folder or an fsspec URI that every worker can reach. Repeat the command to resume."""
     epochs: int = 12
-    """Passes over the training set."""
+    """The number of passes over the training set."""
     batch: int = 8
-    """Over all workers together: queries for UVCOM, recordings for SFABD."""
+    """The batch size over all workers together, in queries for UVCOM and in recordings for SFABD."""
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-3, 0, 1e-5, 5, beta2=0.99))
     evidence: EvidenceSettings = field(default_factory=lambda: EvidenceSettings(model_share=0.7))
     sfabd: SfabdSettings = field(default_factory=SfabdSettings)

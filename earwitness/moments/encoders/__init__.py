@@ -1,4 +1,4 @@
-"""Encoders: a row of features for each stretch of a recording, and token states for a text."""
+"""Encoders: a row of features for each segment of a recording, and token states for a text."""
 
 import os
 import pkgutil
@@ -27,14 +27,14 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Encoding:
-    """The encoder's models and its pace."""
+    """The encoder's models, and how much audio one row of features covers."""
 
     model: str | None = field(default=None, metadata=PATH)
-    """A hub id or a folder; for m2d-clap, the checkpoint file. By default, the encoder's usual one."""
+    """The audio model, as a hub id, a folder or m2d-clap's checkpoint file. By default, the encoder's usual one."""
     text_model: str | None = field(default=None, metadata=PATH)
-    """A hub id or a folder, for an encoder whose text model is separate."""
+    """The text model, as a hub id or a folder, for an encoder that has none of its own."""
     row_seconds: float = 1.0
-    """The audio in one row of features."""
+    """The seconds of audio that one row of features covers."""
 
     def __post_init__(self) -> None:
         require(0.25 <= self.row_seconds <= 10, "encoding.row_seconds must be from 0.25 to 10.")

@@ -30,4 +30,5 @@ class ClapAudio(AudioEncoder):
 
 class ClapText(TextEncoder):
     def load(self, encoder: Encoder) -> tuple[Any, Any]:
-        return load_tokenizer(encoder.model), ClapModel.from_pretrained(encoder.model, dtype=torch.float32, use_kernels=False).text_model
+        tokenizer = load_tokenizer(encoder.model)
+        return tokenizer, ClapModel.from_pretrained(encoder.model, dtype=torch.float32, use_kernels=False).text_model

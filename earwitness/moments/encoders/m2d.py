@@ -78,7 +78,7 @@ class M2dAudio(AudioEncoder):
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"{encoder.model} is not an M2D-CLAP checkpoint of 2024 or 2025: {error!r}") from error
         statistics = weights.get("norm_stats", stored.get("norm_stats"))
-        self.mean, self.spread = map(float, (-7.1, 4.2) if statistics is None else statistics.flatten())
+        self.mean, self.std = map(float, (-7.1, 4.2) if statistics is None else statistics.flatten())
         filters = mel_filter_bank(FFT // 2 + 1, BANDS, 50, 8000, self.rate, norm="slaney", mel_scale="slaney")
         self.filters = torch.from_numpy(filters).T.float().to(device)
 
@@ -89,7 +89,7 @@ class M2dAudio(AudioEncoder):
         spectrum = torch.stft(
             torch.from_numpy(chunk).to(self.device), FFT, HOP, window=window, center=False, return_complex=True
         )
-        mel = ((self.filters @ spectrum[:, :count].abs().square() + 1.1920929e-7).log() - self.mean) / self.spread
+        mel = ((self.filters @ spectrum[:, :count].abs().square() + 1.1920929e-7).log() - self.mean) / self.std
         features = self.vit(functional.pad(mel, (0, -count % PATCH))[:, : self.chunk // HOP])
         return [(np.arange(len(features)) * PATCH * HOP, features)]
 

@@ -22,7 +22,8 @@ class WhisperAudio(AudioEncoder):
     def __init__(self, encoder: Encoder, device: str) -> None:
         super().__init__(encoder, device)
         self.extractor = WhisperFeatureExtractor.from_pretrained(encoder.model)
-        self.model = WhisperModel.from_pretrained(encoder.model, dtype=torch.float32, use_kernels=False).encoder.to(device).eval()
+        whole = WhisperModel.from_pretrained(encoder.model, dtype=torch.float32, use_kernels=False)
+        self.model = whole.encoder.to(device).eval()
         quicken(self.model)
 
     def frames(self, chunks: Sequence[np.ndarray]) -> list[tuple[np.ndarray, torch.Tensor]]:

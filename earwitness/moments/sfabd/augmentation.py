@@ -1,4 +1,4 @@
-"""Semantic Fusion Augmentation: blend one of a query's targets into a free stretch, as one more target."""
+"""Semantic Fusion Augmentation: blend one of a query's targets into a free segment, as one more target."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def gaps(targets: Sequence[Window]) -> list[Window]:
 
 
 def draw_paste(targets: Sequence[Window], rows: int, halve: float, rng: np.random.Generator) -> Paste | None:
-    """Times are shares of the stretch. None if no target fits a gap."""
+    """Times are shares of the segment. None if no target fits a gap."""
     speed, free = 2 if rng.random() < halve else 1, gaps(targets)
     eligible = [(a, b) for a, b in targets if any(end - start > (b - a) / speed for start, end in free)]
     if not eligible or rows < 2:

@@ -91,7 +91,7 @@ class Sfabd(Backbone):
         query_of: Tensor,
         epoch: int,
     ) -> dict[str, Tensor]:
-        settings, stretches, everyone = (
+        settings, segments, everyone = (
             self.settings,
             len(batch.rows),
             torch.arange(queries.shape[1], device=targets.device),
@@ -104,9 +104,9 @@ class Sfabd(Backbone):
         positive = each.argmax(dim=1)
         moments = proposals[-1].flatten(0, 1).index_select(0, copy_of[query_of] * each.shape[1] + positive)
 
-        # The bank holds the stretches as they are. A target too short to overlap well is still no negative.
-        bank = proposals[-1, :stretches].flatten(0, 1)
-        negatives = torch.ones(len(everyone), stretches, each.shape[1], dtype=torch.bool, device=each.device)
+        # The bank holds the segments as they are. A target too short to overlap well is still no negative.
+        bank = proposals[-1, :segments].flatten(0, 1)
+        negatives = torch.ones(len(everyone), segments, each.shape[1], dtype=torch.bool, device=each.device)
         negatives[everyone, batch.owner] = overlaps <= 0.5
         # A Python False would be copied to a GPU, which waits.
         negatives[query_of, batch.owner[query_of], positive] = negatives.new_zeros(())
@@ -127,7 +127,7 @@ class Sfabd(Backbone):
         }
 
     def _augmented(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """The stretches and one more copy for each query that SFA changes, each query's copy, and all targets."""
+        """The segments and one more copy for each query that SFA changes, each query's copy, and all targets."""
         rng = np.random.default_rng(int(torch.randint(1 << 62, ())))
         host, targets, query_of = batch.host, [], []
         copies, lengths, copy_of = [batch.rows], host.lengths.tolist(), host.owner.tolist()
@@ -149,7 +149,7 @@ class Sfabd(Backbone):
         return torch.cat(copies), next(indices), next(indices), next(indices), next(indices)
 
     def _proposals(self, rows: Tensor, lengths: Tensor) -> Tensor:
-        """[spaces, stretches, P, d]"""
+        """[spaces, segments, P, d]"""
         halves = self.clip_input(aggregation(lengths, 2 * self.settings.clips, rows.shape[1]) @ rows).relu()
         grid = self.map(halves.unflatten(1, (-1, 2)).mean(dim=2))
         return self._spaces(self.proposal_heads, self.map.gather(self.encoder(grid)))

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from earwitness.moments.batches import masked_mean
 from earwitness.moments.settings import UvcomSettings
-from earwitness.products import Dropout
 from earwitness.moments.uvcom.layers import attend, feed_forward, mlp, sine, split_heads
+from earwitness.products import Dropout
 
 GENERATOR_ROUNDS = 5
 
@@ -31,9 +31,9 @@ class QueryGenerator(nn.Module):
         )
 
     def forward(self, sentence: Tensor, memory: Tensor, rows: Tensor) -> Tensor:
-        heard = self.value(masked_mean(self.input_norm(memory), rows))
+        pooled = self.value(masked_mean(self.input_norm(memory), rows))
         for _ in range(GENERATOR_ROUNDS):
-            sentence = sentence + heard
+            sentence = sentence + pooled
             sentence = sentence + self.update(sentence)
         return self.output_norm(sentence)
 

@@ -36,10 +36,10 @@ def random_walk(x: Tensor, centres: Tensor, real: Tensor) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
         x, centres = x.float(), centres.float()
         affinity = (WALK_SHARPNESS * unit(centres) @ unit(x).mT).softmax(dim=1) * real[:, None]
-        spread = affinity / (affinity.sum(dim=2, keepdim=True) + 1e-9)
+        to_rows = affinity / (affinity.sum(dim=2, keepdim=True) + 1e-9)
         start = x + WALK_WEIGHT * affinity.mT @ centres
-        system = torch.eye(centres.shape[1], device=x.device) - WALK_WEIGHT**2 * spread @ affinity.mT
-        returned = torch.linalg.solve_ex(system, spread @ start).result
+        system = torch.eye(centres.shape[1], device=x.device) - WALK_WEIGHT**2 * to_rows @ affinity.mT
+        returned = torch.linalg.solve_ex(system, to_rows @ start).result
         return (1 - WALK_WEIGHT) * (start + affinity.mT @ (WALK_WEIGHT**2 * returned))
 
 
@@ -64,19 +64,19 @@ class Encoder(nn.Module):
         return Encoded(*in_tiles(self._encode, audio, position, rows, text, tokens))
 
     def _encode(self, audio: Tensor, position: Tensor, rows: Tensor, text: Tensor, tokens: Tensor) -> list[Tensor]:
-        heard, read, placed = audio, text, audio + position
+        fused_audio, fused_text, placed = audio, text, audio + position
         for audio_layer, text_layer in zip(self.audio_fusion, self.text_fusion, strict=True):
-            heard = audio_layer(heard, position, text, text, tokens)
-            read = text_layer(read, 0.0, placed, audio, rows)
-        audio_centres = em_centres(self.audio_centres, heard, rows)
-        text_centres = em_centres(self.text_centres, read, tokens)
+            fused_audio = audio_layer(fused_audio, position, text, text, tokens)
+            fused_text = text_layer(fused_text, 0.0, placed, audio, rows)
+        audio_centres = em_centres(self.audio_centres, fused_audio, rows)
+        text_centres = em_centres(self.text_centres, fused_text, tokens)
 
-        nearby = self.widen(self.convolution((self.narrow(heard) * rows[..., None]).mT).mT)
-        local = heard + random_walk(heard + nearby, text_centres, rows)
+        nearby = self.widen(self.convolution((self.narrow(fused_audio) * rows[..., None]).mT).mT)
+        local = fused_audio + random_walk(fused_audio + nearby, text_centres, rows)
 
         closest = (unit(audio_centres) @ unit(text_centres).mT).mean(dim=2).argmax(dim=1)
         x = torch.cat([audio_centres.take_along_dim(closest[:, None, None], dim=1), local], dim=1)
         position = torch.cat([self.summary_position.expand(len(x), 1, -1), position], dim=1)
         for layer in self.layers:
             x = layer(x, position, functional.pad(rows, (1, 0), value=True))
-        return [read, local, x[:, 1:], x[:, 0]]
+        return [fused_text, local, x[:, 1:], x[:, 0]]

@@ -17,7 +17,7 @@ def mlp(*widths: int) -> nn.Sequential:
 
 
 def sine(x: Tensor, width: int) -> Tensor:
-    """Of positions from 0 to 1."""
+    """The sinusoidal encoding of positions from 0 to 1."""
     angles = 2 * math.pi * x[..., None] / 10_000 ** (torch.arange(0, width, 2, device=x.device) / width)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
 

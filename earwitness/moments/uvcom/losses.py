@@ -1,4 +1,4 @@
-"""UVCOM's losses. Spans are (centre, width) as shares of the stretch. Axes: D layers, S queries, Q moments."""
+"""UVCOM's losses. Spans are (centre, width) as shares of the segment. Axes: D layers, S queries, Q moments."""
 
 import numpy as np
 import torch
@@ -87,7 +87,7 @@ def saliency_loss(saliency: Tensor, negative: Tensor, salient: Tensor, rows: Ten
 
 
 def similarity_loss(summary: Tensor, local: Tensor, sentence: Tensor, salient: Tensor, rows: Tensor) -> Tensor:
-    """Of unit vectors: a stretch against the batch's sentences, and a sentence against its own rows."""
+    """Of unit vectors: a segment against the batch's sentences, and a sentence against its own rows."""
     pairs = summary @ sentence.T
     whole = -(pairs.log_softmax(dim=0) + pairs.log_softmax(dim=1)).diagonal().mean() / 2
     logprobs = (local @ sentence[..., None])[..., 0].masked_fill(~rows, -1e3).log_softmax(dim=1)

@@ -71,7 +71,7 @@ class Uvcom(Backbone):
         )
 
     def _inputs(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """A stretch is projected once, however many queries it has."""
+        """A segment is projected once, however many queries it has."""
         places = torch.arange(batch.rows.shape[1], device=batch.rows.device)
         endpoints = torch.stack([places, places + 1], dim=1) / batch.lengths[:, None, None]
         (audio,) = in_tiles(lambda x, ends: [self.audio_input(x) + self.endpoint_input(ends)], batch.rows, endpoints)

@@ -20,7 +20,7 @@ from earwitness.moments.predictions import (
     read_predictions,
     read_unrefined,
 )
-from earwitness.moments.scoring import figures, score
+from earwitness.moments.scoring import retrieval_metrics, score
 from tests.helpers import ROOT, SHARED, needs_shared, read_jsonl, write_jsonl
 
 FAULTS = ROOT / "tests/data/faults"
@@ -125,7 +125,7 @@ def test_scores_do_not_depend_on_the_order_of_rows_or_on_repeats(tmp_path_factor
     assert score(second, read_predictions(f"{folder}/p.jsonl", second)) == score(
         first, {key: own.windows for key, own in found.items()}
     )
-    assert figures(second, read_unrefined(f"{folder}/u.jsonl", second)) == figures(first, found)
+    assert retrieval_metrics(second, read_unrefined(f"{folder}/u.jsonl", second)) == retrieval_metrics(first, found)
 
 
 def test_predictions_that_may_be_of_other_queries_are_refused(tmp_path):

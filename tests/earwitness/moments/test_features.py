@@ -94,20 +94,20 @@ def test_m2d_checkpoints_of_both_years(tmp_path, steps, frames):
     import librosa
 
     weights, bert, waveform = m2d_weights(steps), write_text_model(tmp_path / "bert", "Bert"), NOISE[:200_000]
-    stored, (mean, spread) = {"model": weights, "args": argparse.Namespace(epochs=3)}, (-7.1, 4.2)
+    stored, (mean, std) = {"model": weights, "args": argparse.Namespace(epochs=3)}, (-7.1, 4.2)
     if steps == 62:
         text = {
             f"text_encoder.text_encoder.{n}": 2 * t
             for n, t in transformers.AutoModel.from_pretrained(bert).state_dict().items()
         }
-        mean, spread = weights["norm_stats"] = torch.tensor([-6.0, 3.0])
+        mean, std = weights["norm_stats"] = torch.tensor([-6.0, 3.0])
         stored = {"model": {f"backbone.{name}": tensor for name, tensor in weights.items()} | text}
     torch.save(stored, tmp_path / "m2d.pth")
     encoder = Encoder("m2d-clap", str(tmp_path / "m2d.pth"), bert, 1.0)
     power = librosa.feature.melspectrogram(
         y=waveform, sr=16000, n_fft=400, hop_length=160, n_mels=80, fmin=50, fmax=8000
     )
-    chunks = ((torch.tensor(power[:, :1250] + 1.1920929e-7).log() - mean) / spread).split(frames, dim=1)
+    chunks = ((torch.tensor(power[:, :1250] + 1.1920929e-7).log() - mean) / std).split(frames, dim=1)
     encoded = [
         plain_m2d(weights, torch.nn.functional.pad(c, (0, -c.shape[1] % 16 * (c.shape[1] < frames)))) for c in chunks
     ]
@@ -201,13 +201,13 @@ def test_windows_are_where_clips_were_mixed_in_at_clotho_moments_levels(seed):
     captions, rate = {"a": ("dog", "bark"), "b": ("rain",), "c": ("dog", "bark")}, 8000
     settings, rng = Mixing(20, 3, rate), np.random.default_rng(seed)
     waveform, queries = mix("r", np.full(999, 0.1), captions, lambda name: np.full(2 * rate, 0.5), settings, rng)
-    heard = np.zeros(20 * rate, bool)
+    active = np.zeros(20 * rate, bool)
     for query in queries:
         assert query.text in query.captions
         for start, end in query.windows:
-            heard[round(start * rate) : round(end * rate)] = True
+            active[round(start * rate) : round(end * rate)] = True
     assert len({query.captions for query in queries}) == len(queries)
     assert waveform.max() == 1
     above = waveform / waveform.min() - 1
-    assert np.mean((above > 0) != heard) <= 0.3 / 20
+    assert np.mean((above > 0) != active) <= 0.3 / 20
     assert all(10 <= decibels <= 30 for decibels in 20 * np.log10(np.unique(above)[1:]))

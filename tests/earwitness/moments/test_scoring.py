@@ -33,7 +33,7 @@ def plain_ap(truth, found, threshold):
 
 
 @needs_shared
-def test_every_official_figure_of_the_dcase_baseline(capsys):
+def test_every_official_metrics_of_the_dcase_baseline(capsys):
     public = SHARED / "public"
     moments_score.main(
         [f"--annotations={public}/castella_val_release.jsonl", f"--predictions={public}/best_castella_val_preds.jsonl"]
@@ -81,7 +81,7 @@ def test_a_submission_without_scores_keeps_its_order_and_ids_must_match(tmp_path
     assert score(queries, read_predictions(path, queries, lenient=True))["brief"]["MR-full-mAP"] == 50
 
 
-def plain_merit(saliency, window, moved, settings):
+def plain_score(saliency, window, moved, settings):
     (start, end), (first, last) = window, moved
     reach = int(settings.reach) if settings.outside == "margin" else len(saliency)
     outside = [*saliency[max(0, first - reach) : first], *saliency[last : last + reach]]
@@ -102,8 +102,8 @@ def test_refinement_by_prefix_sums_maximises_equation_3(tops, outside, alpha, be
     }
     for top, before, after in zip(tops, found.values(), refine(found, settings).values(), strict=True):
         moves = [(top[0] + a, top[1] + b) for a in range(-5, 6) for b in range(-5, 6)]
-        best = max(plain_merit(before.saliency, top, moved, settings) for moved in moves)
-        assert plain_merit(before.saliency, top, after.windows[0, :2].astype(int), settings) == pytest.approx(best)
+        best = max(plain_score(before.saliency, top, moved, settings) for moved in moves)
+        assert plain_score(before.saliency, top, after.windows[0, :2].astype(int), settings) == pytest.approx(best)
         assert after.windows.ravel()[2:].tolist() == [0.9, 1, 2, 0.5]
 
 

@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
+from earwitness.cpu import winograd
 from earwitness.moments.batches import Batch
 from earwitness.moments.scoring import iou
 from earwitness.moments.settings import SfabdSettings
-from earwitness.cpu import winograd
 from earwitness.moments.sfabd import losses
 from earwitness.moments.sfabd.augmentation import draw_paste, gaps, paste_at
 from earwitness.moments.sfabd.encoders import MaskedResNet
 from earwitness.moments.sfabd.model import combined_score, suppress
 from earwitness.moments.sfabd.proposal_map import ProposalMap, aggregation, valid_cells
 from tests.helpers import assert_close
-from tests.moments import random_stretch, small_backbone, small_retriever
+from tests.moments import random_segment, small_backbone, small_retriever
 
 
 def test_aggregation_examples():
@@ -127,7 +127,7 @@ def plain_losses(model, batch, proposals, queries, copy_of, targets, query_of):
 
 def test_losses_and_their_gradients_equal_plain_loops(text_model):
     model = small_retriever(replace(small_backbone("sfabd", text_model), sbd_slope=4, augment=1)).backbone
-    batch = Batch.of([random_stretch(40, 3, seed=0), random_stretch(31, 2, seed=1)])
+    batch = Batch.of([random_segment(40, 3, seed=0), random_segment(31, 2, seed=1)])
     rows, _, *targets = model._augmented(batch)
     assert len(rows) > 2
     raw = [torch.randn(2, *shape, 3, requires_grad=True) for shape in [(len(rows), len(model.map.cells)), (5,)]]
@@ -144,7 +144,7 @@ def test_one_map_serves_all_of_a_recordings_queries_and_text_trains_from_its_epo
     retriever, maps = small_retriever(replace(small_backbone("sfabd", text_model), augment=0)), []
     retriever.backbone.encoder.register_forward_pre_hook(lambda _, inputs: maps.append(len(inputs[0])))
     for epoch in (1, 2):
-        sum(retriever(Batch.of([random_stretch(30, 5, seed=0)]), epoch).values()).backward()
+        sum(retriever(Batch.of([random_segment(30, 5, seed=0)]), epoch).values()).backward()
         assert all((parameter.grad is None) == (epoch == 1) for parameter in retriever.backbone.text.parameters())
     assert maps == [1, 1]
 

@@ -5,18 +5,18 @@ import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from earwitness.moments.batches import Asked, Batch, Stretch
-from earwitness.moments.scoring import iou
 from earwitness import products
 from earwitness.cpu import dropout
+from earwitness.moments.batches import Batch, EncodedQuery, Segment
+from earwitness.moments.scoring import iou
 from earwitness.moments.uvcom import losses
 from earwitness.moments.uvcom.decoder import QueryGenerator
 from earwitness.moments.uvcom.encoder import em_centres, random_walk
 from earwitness.moments.uvcom.layers import Attention, unit
 from earwitness.optimizer import Optimizer
 from earwitness.schedule import cosine_rate
-from tests.moments import AUDIO_WIDTH, TEXT_WIDTH, UVCOM, random_stretch, small_retriever
-from trainers.moments.worker import Worker
+from tests.moments import AUDIO_WIDTH, TEXT_WIDTH, UVCOM, random_segment, small_retriever
+from trainers.moments.learner import RetrievalLearner
 
 REAL = torch.arange(9)[None] < 7
 
@@ -90,7 +90,7 @@ def test_the_saliency_loss_by_hand_and_at_extremes():
 
 
 def test_a_negative_text_is_never_true_of_the_recording():
-    first, second = random_stretch(9, 2, seed=0), random_stretch(9, 1, seed=1)
+    first, second = random_segment(9, 2, seed=0), random_segment(9, 1, seed=1)
     assert Batch.of([first, second, first]).negative.tolist() == [2, 2, 3, 2, 2]
     assert Batch.of([first]).negative.tolist() == [-1, -1]
 
@@ -99,7 +99,7 @@ def test_prediction_runs_no_negative_pass_and_projects_a_recording_once():
     retriever, seen = small_retriever(UVCOM).eval(), []
     for part in (retriever.backbone.audio_input, retriever.backbone.encoder, retriever.backbone.audio_similarity):
         part.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    retriever.predict(Batch.of([random_stretch(9, 3, seed=0)]), [1.0])
+    retriever.predict(Batch.of([random_segment(9, 3, seed=0)]), [1.0])
     assert seen == [1, 3]
 
 
@@ -129,26 +129,26 @@ def test_the_decoder_alone_learns_to_find_the_queried_sound():
     rng = np.random.default_rng(0)
     sounds, words = 3 * rng.normal(size=(2, AUDIO_WIDTH)), rng.normal(size=(2, 2, TEXT_WIDTH))
 
-    def stretch():
+    def segment():
         """Each half holds one of two sounds, so only the query says which window is meant."""
         rows, asked, length = rng.normal(size=(24, AUDIO_WIDTH)), rng.integers(2), rng.integers(4, 8)
         starts = rng.permutation(rng.integers(0, 12 - length, 2) + np.array([0, 12]))
         for sound, start in zip(sounds, starts, strict=True):
             rows[start : start + length] += sound
-        query = Asked(str(asked), words[asked], np.array([[starts[asked], starts[asked] + length]]))
-        return Stretch(rows, [query], frozenset("01"))
+        query = EncodedQuery(str(asked), words[asked], np.array([[starts[asked], starts[asked] + length]]))
+        return Segment(rows, [query], frozenset("01"))
 
     settings = replace(UVCOM, width=32, feed_forward=32, encoder_layers=1, dropout=0, input_dropout=0)
-    worker = Worker(small_retriever(settings, evidence=0), Optimizer(3e-3), "cpu")
+    learner = RetrievalLearner(small_retriever(settings, evidence=0), Optimizer(3e-3), "cpu")
     for step in range(1, 401):
-        worker.step(Batch.of([stretch() for _ in range(16)]), 1, cosine_rate(step, 400, 1, 0.05))
-    batch = Batch.of([stretch() for _ in range(100)])
-    tops = np.array([windows[0] for windows, _ in worker.retriever.eval().predict(batch, [1.0] * 100)])
+        learner.step(Batch.of([segment() for _ in range(16)]), 1, cosine_rate(step, 400, 1, 0.05))
+    batch = Batch.of([segment() for _ in range(100)])
+    tops = np.array([windows[0] for windows, _ in learner.retriever.eval().predict(batch, [1.0] * 100)])
     assert np.mean(iou(tops, batch.windows[:, 0].numpy()) >= 0.5) > 0.8
 
 
 def test_tiles_change_no_loss_and_no_gradient(monkeypatch):
-    batch, results = Batch.of([random_stretch(rows, 2, rows) for rows in (5, 9, 7)]), []
+    batch, results = Batch.of([random_segment(rows, 2, rows) for rows in (5, 9, 7)]), []
     for rows in (10, 10_000):
         monkeypatch.setattr("earwitness.cpu.tiles.ROWS_A_TILE", rows)
         retriever = small_retriever(UVCOM).eval()

@@ -16,7 +16,7 @@ LEVELS = (0.0, -1.0, 1.0, -2.5, 2.5)
 CLIPPED, HALF_SURE_SECONDS, DUPLICATE_IOU = 4.0, 2.0, 0.7
 
 
-class Evidence(nn.Module):
+class RowScorer(nn.Module):
     """The query meets each row first. The layers over time then see only how well rows fit, whatever the sound."""
 
     def __init__(self, width: int, audio_width: int, sentence_width: int) -> None:
@@ -63,10 +63,8 @@ def best_runs(values: np.ndarray, count: int) -> list[tuple[int, int]]:
     return runs
 
 
-def rank_with_evidence(
-    own: np.ndarray, logits: np.ndarray, row_seconds: float, model_share: float, count: int
-) -> np.ndarray:
-    """[windows, 3] in rows, best first, from the model's [windows, 3] and a stretch's [rows] of evidence."""
+def rank_windows(own: np.ndarray, logits: np.ndarray, row_seconds: float, model_share: float, count: int) -> np.ndarray:
+    """[windows, 3] in rows, best first, from the model's [windows, 3] and a segment's [rows] of logits."""
     logits = logits.clip(-CLIPPED, CLIPPED)
     runs = [_edges(logits - level, run) for level in LEVELS for run in best_runs(logits - level, count)]
     windows = np.concatenate([np.reshape(runs, (-1, 2)), own[:, :2]])
@@ -78,7 +76,7 @@ def rank_with_evidence(
 
 
 def _edges(values: np.ndarray, run: tuple[int, int]) -> tuple[float, float]:
-    """Between the centres of the rows on either side, where the evidence crosses zero."""
+    """Between the centres of the rows on either side, where the logit crosses zero."""
 
     def crossing(row: int) -> float:
         if row in (0, len(values)) or values[row - 1] * values[row] >= 0:

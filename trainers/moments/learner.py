@@ -22,7 +22,7 @@ STEPS_A_CHECK = 16
 """Looking at the gradients' norms waits for a GPU, so that is done for this many steps at once."""
 
 
-class Worker:
+class RetrievalLearner:
     def __init__(self, retriever: Retriever, optimizer: Optimizer, device: str) -> None:
         together = distributed.is_initialized()
         self.rank, self.ranks = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
@@ -48,7 +48,7 @@ class Worker:
         self.adam.zero_grad()
         terms = self.model(batch, epoch)
         torch.stack(list(terms.values())).sum().backward()
-        # The evidence shares no weight with the backbone, so neither's gradient may scale the other's.
+        # The row scorer shares no weight with the backbone, so neither's gradient may scale the other's.
         norms = [nn.utils.clip_grad_norm_(part.parameters(), self.clip_norm) for part in self.retriever.children()]
         self._unchecked_norms.append(torch.stack(norms))
         if len(self._unchecked_norms) == STEPS_A_CHECK:
