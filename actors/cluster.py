@@ -26,7 +26,7 @@ LOOPBACK = {
     "NCCL_SOCKET_IFNAME": _INTERFACE,
     "VLLM_HOST_IP": "127.0.0.1",
 }
-WORKER_DEFAULTS = OPENMP | {"RAY_worker_niceness": "0"}  # At Ray's 15, any other program starves them.
+NICENESS = {"RAY_worker_niceness": "0"}  # At Ray's 15, any other program starves them.
 _TOKEN = secrets.token_hex(32)
 
 
@@ -74,7 +74,7 @@ def private_environment() -> Iterator[None]:
     keep_on_loopback()
     # Not on leaving this block: the dashboard may look for the file later than that.
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    with environment(LOOPBACK | unless_set(WORKER_DEFAULTS) | {"HOME": str(home)}):
+    with environment(LOOPBACK | unless_set(NICENESS) | unless_set(OPENMP) | {"HOME": str(home)}):
         yield
 
 

@@ -7,24 +7,24 @@ from contextlib import contextmanager
 
 OWN_PROCESS = {"EARWITNESS_OWN_PROCESS": "1"}
 """Ray starts our actors with this. Each then prepares itself on importing `actors`, before its arguments load torch."""
-OPENMP = {"OMP_WAIT_POLICY": "PASSIVE"}
-"""Idle threads would spin, and beside other work take the time of the very thread that they wait for."""
-_LIBRARIES = {
-    # An actor that cannot load fails again on its next call, which reports it. Ray would print it first as well.
-    "RAY_IGNORE_UNHANDLED_ERRORS": "1",
-    # Loading a model, transformers would download kernels from the hub and run them in place of its own layers.
-    "USE_HUB_KERNELS": "NO",
-}
+OPENMP = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "10000"}
+"""Idle threads spin briefly, since waking one is slow, and then sleep. Spinning on beside other work, they would take
+the time of the very thread that they wait for."""
+_QUIET_ERRORS = {"RAY_IGNORE_UNHANDLED_ERRORS": "1"}
+"""An actor that cannot load fails again on its next call, which reports it. Ray would print it first as well."""
+_NO_HUB_KERNELS = {"USE_HUB_KERNELS": "NO"}
+"""Loading a model, transformers would download kernels from the hub and run them in place of its own layers."""
 
 
 def prepare_process() -> None:
     """Call it before torch is imported, which is when OpenMP reads its settings. Variables that are set stay."""
     gc.set_threshold(100_000)  # At the usual 700, collecting takes a fifth of the time of importing torch and PEFT.
-    os.environ.update(unless_set(OPENMP | _LIBRARIES))
+    os.environ.update(unless_set(OPENMP) | unless_set(_QUIET_ERRORS) | unless_set(_NO_HUB_KERNELS))
 
 
 def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:
-    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+    """Variables that work together: none of them, if the user has set any."""
+    return {} if defaults.keys() & os.environ.keys() else dict(defaults)
 
 
 @contextmanager

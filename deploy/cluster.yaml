@@ -54,10 +54,10 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; RAY_worker_niceness=0 OMP_WAIT_POLICY=PASSIVE
+    ulimit -n 65536; RAY_worker_niceness=0 OMP_WAIT_POLICY=PASSIVE GOMP_SPINCOUNT=10000
     ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; RAY_worker_niceness=0 OMP_WAIT_POLICY=PASSIVE
+    ulimit -n 65536; RAY_worker_niceness=0 OMP_WAIT_POLICY=PASSIVE GOMP_SPINCOUNT=10000
     ray start --address=$RAY_HEAD_IP:6379

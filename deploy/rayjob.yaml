@@ -27,6 +27,7 @@ spec:
               env: &environment # For the `ray start` that KubeRay runs. Without them, a busy program starves the workers.
                 - { name: RAY_worker_niceness, value: "0" }
                 - { name: OMP_WAIT_POLICY, value: PASSIVE }
+                - { name: GOMP_SPINCOUNT, value: "10000" }
               envFrom: &secrets
                 - secretRef: { name: earwitness }
               volumeMounts: &mounts

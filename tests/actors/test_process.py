@@ -10,8 +10,8 @@ import ray
 from actors.process import OPENMP, OWN_PROCESS, environment
 from tests.helpers import ROOT
 
-VARIABLES = ("OMP_WAIT_POLICY", "RAY_IGNORE_UNHANDLED_ERRORS", "USE_HUB_KERNELS")
-PREPARED = [100_000, OPENMP["OMP_WAIT_POLICY"], "1", "NO"]
+VARIABLES = (*OPENMP, "RAY_IGNORE_UNHANDLED_ERRORS", "USE_HUB_KERNELS")
+PREPARED = [100_000, *OPENMP.values(), "1", "NO"]
 
 
 def state_after(code, **variables):
@@ -24,12 +24,12 @@ def state_after(code, **variables):
 
 def test_importing_us_leaves_a_program_as_it_is():
     modules = "actors.cluster, actors.pool, earwitness, jobs.cli, jobs.uvcom_train, trainers, tune_spaces.sfa"
-    assert state_after(f"import {modules}") == [123, None, None, None]
+    assert state_after(f"import {modules}") == [123, None, None, None, None]
 
 
 def test_an_actor_is_prepared_by_its_first_import_and_keeps_its_nodes_own_policy():
     assert state_after("import actors", **OWN_PROCESS) == PREPARED
-    assert state_after("import actors", **OWN_PROCESS, OMP_WAIT_POLICY="ACTIVE")[1] == "ACTIVE"
+    assert state_after("import actors", **OWN_PROCESS, OMP_WAIT_POLICY="ACTIVE")[1:3] == ["ACTIVE", None]
 
 
 def test_a_job_is_prepared_before_it_imports_torch():
@@ -43,7 +43,8 @@ def test_the_workers_of_our_cluster_are_prepared(cluster):
 
         return [gc.get_threshold()[0], *map(os.environ.get, VARIABLES)]
 
-    assert ray.get(ray.remote(num_cpus=0)(state).remote(), timeout=120) == PREPARED
+    threshold, policy, _, *rest = ray.get(ray.remote(num_cpus=0)(state).remote(), timeout=120)
+    assert [threshold, policy, *rest] == [100_000, "PASSIVE", "1", "NO"]
 
 
 def test_an_environment_ends_with_its_block_even_on_an_error(monkeypatch):

@@ -12,9 +12,10 @@ import ray.autoscaler
 import yaml
 from ray.autoscaler._private import commands, docker, util
 
-from actors.cluster import WORKER_DEFAULTS
+from actors.cluster import NICENESS
 from actors.compute import make_plan
 from actors.monitoring import GAUGES
+from actors.process import OPENMP
 from jobs.cli import parse
 from tests.helpers import ROOT
 from trainers.settings import GdpoSettings
@@ -54,11 +55,11 @@ def test_nodes_name_their_machine_image_and_install_nothing_over_ours(launcher):
 def test_every_ray_start_has_the_variables_of_our_own_cluster(launcher):
     for role in ("head", "worker"):
         words = shlex.split(launcher[f"{role}_start_ray_commands"][-1].partition(";")[2])
-        assert dict(word.split("=") for word in words[: words.index("ray")]) == WORKER_DEFAULTS
+        assert dict(word.split("=") for word in words[: words.index("ray")]) == NICENESS | OPENMP
     cluster = RAYJOB["spec"]["rayClusterSpec"]
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         (container,) = group["template"]["spec"]["containers"]
-        assert {variable["name"]: variable["value"] for variable in container["env"]} == WORKER_DEFAULTS
+        assert {variable["name"]: variable["value"] for variable in container["env"]} == NICENESS | OPENMP
 
 
 def closed(schema):
