@@ -44,6 +44,8 @@ class Objective:
     stale: bool = False
     """Whether an older adapter version sampled the targets."""
     kl_weight: float = 0.0
+    length: float | None = None
+    """What the sum of each completion's token losses is divided by. None is that completion's own length."""
 
 
 def micro_batches(examples: Sequence[Example], tokens: int) -> Iterator[list[Example]]:

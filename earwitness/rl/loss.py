@@ -66,7 +66,8 @@ def policy_loss(
     if objective.kl_weight:
         kl = (anchor - logprobs).exp() - (anchor - logprobs) - 1
         losses, sums["kl"] = losses + objective.kl_weight * kl, kl.detach().sum()
-    loss = (losses * per_token([1 / len(target.ids) for target in targets])).sum() / objective.completions
+    shares = per_token([1 / (objective.length or len(target.ids)) for target in targets])
+    loss = (losses * shares).sum() / objective.completions
     return loss, sums | {"loss": loss.detach()}
 
 
