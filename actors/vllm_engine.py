@@ -92,7 +92,7 @@ class VllmEngine(Engine):
         """Threads read the clips, and one more makes their features, while this one drives the device."""
         engine, lora, results = self.llm.llm_engine, self._lora(version), dict[str, Any]()
         names = [str(next(self._requests)) for _ in prompts]
-        read = prefetch(self.family.vllm_request, prompts, 2 * WAVE)
+        read = prefetch(lambda p: self.family.vllm_request(p, [clip.load() for clip in p.clips]), prompts, 2 * WAVE)
         rendered = prefetch(self.llm.renderer.render_cmpl, ([request] for request in read), 2 * WAVE, threads=1)
         try:
             for count, (name, (request,), own) in enumerate(zip(names, rendered, parameters, strict=True), 1):

@@ -27,6 +27,7 @@ def vllm_options(family: Family, plan: Plan, workload: Workload) -> dict[str, An
         "max_logprobs": 256,
         "logprobs_mode": "raw_logprobs",
     }
+    options["limit_mm_per_prompt"] = options.get("limit_mm_per_prompt", {}) | {"audio": max(1, workload.clips)}
     if plan.compiled and not family.vllm_compiles:
         options["compilation_config"] = dict(GRAPHS_FOR_DECODING)
     if rank := workload.lora_rank:

@@ -16,6 +16,7 @@ from earwitness.problems import load_together
 from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings
+from earwitness.rl.prompts import ChatSettings
 from earwitness.rl.samples import load_samples
 from earwitness.settings import INPUT
 from jobs.cli import launch, parse
@@ -60,11 +61,12 @@ def check_questions(settings: CheckSettings) -> Totals:
         answer_format=settings.answer_format,
     )
     files = load_together(partial(load, location) for location in settings.questions)
-    return totals_of(files, (question.clip for questions in files for question in questions))
+    return totals_of(files, (clip for questions in files for question in questions for clip in question.clips))
 
 
 def check_chat_rows(settings: CheckSettings) -> Totals:
-    files = load_together(partial(load_samples, location, settings.audio_root) for location in settings.data)
+    load = partial(load_samples, family=None, settings=ChatSettings(), audio_root=settings.audio_root)
+    files = load_together(partial(load, location) for location in settings.data)
     return totals_of(files, (clip for samples in files for sample in samples for clip in sample.clips))
 
 

@@ -5,9 +5,10 @@ import re
 
 from earwitness.errors import report_or_skip, require
 from earwitness.models.family import Family
-from earwitness.qa.prompts import EMPTY_THOUGHT, letter_ids, make_prompt
+from earwitness.qa.prompts import letter_ids, make_prompt
 from earwitness.qa.questions import Question
 from earwitness.rl.examples import Example, Objective, Target
+from earwitness.rl.prompts import EMPTY_THOUGHT
 from trainers.inputs import Inputs
 from trainers.settings import SftSettings
 from trainers.training import Training

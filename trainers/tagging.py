@@ -45,7 +45,8 @@ def select_prompts(questions: Sequence[Question]) -> list[Question]:
 
 
 def _routes(questions: Sequence[Question], settings: Analyzers) -> dict[int, Route]:
-    routes = ((index, route(question.text, question.texts)) for index, question in enumerate(questions))
+    """Evidence does not say which clip it is of, so a question with several gets none."""
+    routes = ((index, route(q.text, q.texts)) for index, q in enumerate(questions) if not q.later_clips)
     return {index: name for index, name in routes if name and name not in settings.without}
 
 

@@ -29,20 +29,24 @@ def read_records(location: str) -> list[dict[str, Any]]:
 
 
 def binary_columns(location: str) -> list[str]:
-    """Paths such as `audio.bytes`, which is where a hub data set keeps its files."""
+    """Paths such as `audio.bytes`, which is where a hub data set keeps its files. A row may hold a list."""
     with _open(location) as file:
-        return [column.path for column in file.schema if _is_binary(column) and not column.max_repetition_level]
+        return [column.path for column in file.schema if _is_binary(column) and column.max_repetition_level <= 1]
 
 
-def stream_column(location: str, path: str) -> Iterator[bytes | None]:
-    """A binary column's cells in order. At most one row group is in memory."""
+def stream_column(location: str, path: str) -> Iterator[Any]:
+    """A binary column's cells in order: bytes, a list of them, or None. At most one row group is in memory."""
     with _open(location) as file:
         for group in range(file.num_row_groups):
             for batch in file.iter_batches(CLIPS_AT_ONCE, [group], [path], use_threads=False):
-                cells = batch.column(0)
-                while pyarrow.types.is_struct(cells.type):
-                    (cells,) = cells.flatten()
-                yield from cells.to_pylist()
+                yield from map(_unwrapped, batch.column(0).to_pylist())
+
+
+def _unwrapped(cell: Any) -> Any:
+    """Only one field of any struct was read."""
+    if isinstance(cell, dict):
+        return _unwrapped(*cell.values())
+    return list(map(_unwrapped, cell)) if isinstance(cell, list) else cell
 
 
 def _plain_columns(file: pyarrow.parquet.ParquetFile) -> dict[int, str]:

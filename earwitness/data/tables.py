@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -37,6 +37,8 @@ class Row:
     """Such as "line 7", for messages."""
     cells: dict[str, Any]
     """By `column_name`. Numbers in text formats stay as they were written."""
+    headers: tuple[str, ...] = ()
+    """The names of the cells as the file spells them."""
 
     def get(self, names: Iterable[str]) -> Any:
         """The first of these columns that holds something, or None."""
@@ -50,6 +52,12 @@ class Row:
 def column_name(header: str) -> str:
     """`Audio Path`, `audio-path` and `audio_path` are one column."""
     return re.sub(r"[\s_-]+", "_", header.strip().lower())
+
+
+@lru_cache(1024)
+def shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """One copy of these names for all the rows that have them."""
+    return names
 
 
 def read_table(location: str, key_columns: Sequence[str]) -> list[Row]:
@@ -93,7 +101,7 @@ def as_text(value: Any) -> str:
 
 
 def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+    return "".join(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records).encode()
 
 
 def csv_bytes(rows: Iterable[Sequence[str]], exact: bool = False) -> bytes:
@@ -138,7 +146,7 @@ def _row(place: str, record: Any) -> Row:
     require(isinstance(record, dict), f"{place}: this is not an object. Give one {{...}} for each row.")
     cells = {column_name(name): value for name, value in record.items()}
     require(len(cells) == len(record), f"{place}: two columns differ only in case or spacing. Rename one.")
-    return Row(place, cells)
+    return Row(place, cells, shared(tuple(record)))
 
 
 def _json(content: bytes, _: Sequence[str]) -> Records:

@@ -72,12 +72,20 @@ class GroupCache:
 
 def prefill(network: Network, prompts: Sequence[Prompt], cache: GroupCache | None = None) -> Tensor:
     """The [prompts, width] hidden states at each prompt's last token."""
-    # Neighbours on one clip, such as the views of a question, share its encoding and stay together.
+    # Neighbours on the same audio, such as the views of a question, share its tokens and stay together.
     costs = [len(prompts[0].ids)] + [
-        len(prompt.ids) - (prompt.clip == before.clip) * prompt.ids.count(network.audio_id)
-        for before, prompt in pairwise(prompts)
+        len(prompt.ids) - _shared_start(before, prompt).count(network.audio_id) for before, prompt in pairwise(prompts)
     ]
     return torch.cat([_prefill(network, prompts, some, cache) for some in within_budget(costs, PREFILL_TOKENS)])
+
+
+def _shared_start(first: Prompt, second: Prompt) -> tuple[int, ...]:
+    """The ids that both start with, if their clips are the same."""
+    if first.clips != second.clips:
+        return ()
+    size = min(len(first.ids), len(second.ids))
+    differ = np.flatnonzero(np.not_equal(first.ids[:size], second.ids[:size]))
+    return first.ids[: differ[0] if len(differ) else size]
 
 
 def _prefill(network: Network, prompts: Sequence[Prompt], some: slice, cache: GroupCache | None) -> Tensor:

@@ -37,7 +37,7 @@ class Network(nn.Module, ABC):
     def __init__(self, decoder: Any, head: nn.Linear, audio_id: int) -> None:
         super().__init__()
         self.decoder, self.head, self.audio_id = decoder, head, audio_id
-        decoder.config._attn_implementation = attention.NAME
+        decoder.set_attn_implementation(attention.NAME)
 
     @cached_property
     def encoder_cache(self) -> MutableMapping[Clip, Tensor]:
@@ -81,7 +81,7 @@ class Network(nn.Module, ABC):
 
     def clips_of(self, prompts: Iterable[Prompt]) -> list[Clip]:
         """The distinct clips that `batch_encoded` needs for these prompts."""
-        return list(dict.fromkeys(part for prompt in prompts for part in self._parts(prompt.clip)))
+        return list(dict.fromkeys(part for prompt in prompts for clip in prompt.clips for part in self._parts(clip)))
 
     def batch_encoded(self, prompts: Sequence[Prompt], encoded: dict[Clip, Tensor]) -> Batch:
         ends = np.cumsum([len(rows) for rows in encoded.values()])
@@ -90,14 +90,15 @@ class Network(nn.Module, ABC):
         }
         sequences = []
         for prompt in prompts:
-            ids, rows = np.array(prompt.ids, np.int64), self._rows(prompt.clip, places)
+            ids = np.array(prompt.ids, np.int64)
+            rows = np.concatenate([ids[:0], *(self._rows(clip, places) for clip in prompt.clips)])
             # Only the first ones stand for audio: a model may sample the placeholder like any token.
             slots = np.flatnonzero(ids == self.audio_id)[: len(rows)]
             if len(slots) != len(rows):
-                raise ValueError(f"The prompt has {len(slots)} audio tokens, and its clip has {len(rows)} rows.")
+                raise ValueError(f"The prompt has {len(slots)} audio tokens, and its audio has {len(rows)} rows.")
             ids[slots] = -1 - rows
             sequences.append(ids)
-        return Batch(pack(sequences), torch.cat(list(encoded.values())))
+        return Batch(pack(sequences), torch.cat(list(encoded.values()) or [torch.empty(0, device=self.device)]))
 
     def _parts(self, clip: Clip) -> list[Clip]:
         """What must be encoded. All whole windows of silence are alike, so silences of any length share them."""
@@ -120,7 +121,8 @@ class Network(nn.Module, ABC):
             to_device(array, self.device)
             for array in (packed.ids.clip(min=0), packed.positions, places, -1 - packed.ids[places])
         )
-        inputs = self.hear(self.decoder.embed_tokens(ids), slots, batch.audio[rows])
+        embeddings = self.decoder.embed_tokens(ids)
+        inputs = self.hear(embeddings, slots, batch.audio[rows]) if len(places) else {"inputs_embeds": embeddings[None]}
         if attend is None and "tree_mask" not in to_layers:
             attend = TreeAttention(packed, self.device)
         return self.decode(positions, attend, **inputs, **to_layers)

@@ -71,7 +71,11 @@ class Omni(Family):
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Network:
         thinker, report = getattr(transformers, self.thinker_class).from_pretrained(
-            self.model.source.folder(weights=True), dtype=dtype, use_safetensors=True, output_loading_info=True
+            self.model.source.folder(weights=True),
+            dtype=dtype,
+            use_safetensors=True,
+            use_kernels=False,
+            output_loading_info=True,
         )
         missing = sorted(name for name in report["missing_keys"] if "visual." not in name)
         require(not missing, f"{self.model.source.name} lacks the weights {missing[:3]}. Download it again.")

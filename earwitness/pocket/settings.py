@@ -1,10 +1,12 @@
 """The pocket model's recipe."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from earwitness.data import storage
-from earwitness.errors import require
+from earwitness.errors import report_or_skip, require
+from earwitness.qa.questions import Question
 
 NAME = "pocket"
 
@@ -22,6 +24,17 @@ class PocketSettings:
 
     def __post_init__(self) -> None:
         require(min(self.hearing_steps, self.choosing_steps) >= 1, "Each pocket stage needs a step or more.")
+
+
+def require_one_clip_each(location: str, questions: Sequence[Question]) -> None:
+    """Its audio side learns that a clip holds the answer, which says nothing of one clip among several."""
+    problems = [
+        f"{question.place}: it has {len(question.clips)} clips, and a new pocket model learns from one a question. "
+        "Leave the row out, or give another --model."
+        for question in questions
+        if question.later_clips
+    ]
+    report_or_skip(location, problems, questions)
 
 
 def is_pocket(model: str) -> bool:

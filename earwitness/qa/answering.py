@@ -10,12 +10,13 @@ from earwitness.data.uploads import as_submitted
 from earwitness.errors import require
 from earwitness.models.engine import AdapterVersion, Engine, NextToken
 from earwitness.models.prompt import Prompt
-from earwitness.qa.prompts import EMPTY_THOUGHT, PromptSettings, letter_ids, make_prompt
+from earwitness.qa.prompts import PromptSettings, letter_ids, make_prompt
 from earwitness.qa.questions import LETTERS, Question
 from earwitness.qa.rewards import Attempt
 from earwitness.qa.rollouts import read_attempt
 from earwitness.qa.scores import Scores, View
 from earwitness.qa.views import view_orders
+from earwitness.rl.prompts import EMPTY_THOUGHT
 
 WORDS = ("A", "I")
 """Letters that also begin sentences, so that only what follows tells whether they are the answer."""

@@ -37,6 +37,11 @@ def read_choices(row: Row, answer: str) -> tuple[str, ...]:
     return tuple(as_text(choice) for choice in listed)
 
 
+def choice_columns(row: Row) -> list[str]:
+    """Those that hold the row's choices, or would if it gave them in no other way."""
+    return [*_LISTS, "choice", *(name for names in _COLUMNS for name in takewhile(row.cells.__contains__, names))]
+
+
 def split_labels(choices: Sequence[str]) -> list[tuple[str, str]]:
     """Each choice's label and text, or nothing unless the labels are just A, B, ... or 1, 2, ... in any order."""
     pairs = [((found[1] or found[2]).upper(), found[3]) for found in map(_LABELLED.match, choices) if found]

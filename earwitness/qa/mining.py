@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from earwitness.data import storage
+from earwitness.data.audio import Clip
 from earwitness.data.tables import json_lines
 from earwitness.data.uploads import is_uploaded
 from earwitness.models.engine import AdapterVersion, Engines
 from earwitness.qa.answering import Answering
 from earwitness.qa.contrast import SHARES, Mining, assign_groups, contrast
-from earwitness.qa.questions import Question, write_questions
+from earwitness.qa.questions import Question, audio_cell, write_questions
 from earwitness.qa.reservoir import apportion, draw_reservoir
 from earwitness.qa.stages import stream
 from earwitness.runs.folder import Record, Run
@@ -59,8 +60,9 @@ def follow_audio(run: Run, questions: Sequence[Question]) -> None:
     by_id = {question.id: question for question in questions}
     for row in rows:
         question = by_id.get(row["id"]) or by_id.get(row["id"].rstrip("+"))
-        if question and not storage.exists(storage.join(run.location, row["audio_path"])):
-            row["audio_path"] = _with_lasting_audio(run, question).clip.path
+        paths = row["audio_path"] if isinstance(row["audio_path"], list) else [row["audio_path"]]
+        if question and not all(storage.exists(storage.join(run.location, path)) for path in paths):
+            row["audio_path"] = audio_cell(_with_lasting_audio(run, question))
     if run.read(RESERVOIR) != json_lines(rows):
         run.write(RESERVOIR, json_lines(rows))
 
@@ -74,11 +76,14 @@ def describe_mining(table: Record) -> str:
 
 
 def _with_lasting_audio(run: Run, question: Question) -> Question:
+    return question.with_clips(_lasting(run, clip) for clip in question.clips)
+
+
+def _lasting(run: Run, clip: Clip) -> Clip:
     """A clip that was uploaded with the job ends with it, so the reservoir gets a copy."""
-    clip = question.clip
     if not is_uploaded(clip.path):
-        return question
+        return clip
     name = f"{COPIES}/{clip.digest}{posixpath.splitext(clip.path)[1]}"
     if not run.has(name):
         run.write(name, storage.read_bytes(clip.path))
-    return replace(question, clip=replace(clip, path=run.path(name)))
+    return replace(clip, path=run.path(name))

@@ -2,21 +2,24 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import get_args
+from typing import Any, get_args
 
 from earwitness.data import digests, storage
 from earwitness.data.audio import Clip
-from earwitness.data.tables import Row, as_text, column_name, is_parquet, json_lines, read_table
+from earwitness.data.columns import Columns, leave_out
+from earwitness.data.row_audio import RowAudio, audio_of
+from earwitness.data.tables import Row, as_text, column_name, json_lines, read_table
 from earwitness.errors import UserError, report_or_skip, require
-from earwitness.qa.choices import LETTERS, read_choices, without_labels
+from earwitness.qa.choices import LETTERS, choice_columns, read_choices, without_labels
 from earwitness.qa.gold import Answer, AnswerFormat, find_gold
+from earwitness.rl.samples import AUDIO_TAG, require_a_clip_a_tag
 
 MOST_CHARACTERS = 1_000_000
 
 ID_COLUMNS = ("id", "question_id")
-_AUDIO = ("audio_path", "audio_id", "audio", "audio_url")
+AUDIO_COLUMNS = ("audio_path", "audio_id", "audio", "audio_url", "audios")
 _TEXT = ("question_text", "question")
 _ANSWER = ("answer", "answer_gt")
 _FORMAT = "answer_format"
@@ -25,14 +28,17 @@ _OPTIONAL = {
     "kind": ("question_type", "task", "task_name", "modality", "category"),
     "reasoning": ("reasoning", "gemini_cot"),
     "group": ("mining_group",),
+    "system": ("system",),
 }
+_REWRITTEN = {*ID_COLUMNS, *AUDIO_COLUMNS, *_TEXT, *_OPTIONAL["reasoning"], *_OPTIONAL["group"], "system"}
+"""Columns that `write_questions` gives under names of its own."""
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
     id: str
     clip: Clip
-    """Its length is 0 until `load_questions` has opened the file."""
+    """The first of its clips. Its length is 0 until `load_questions` has opened the file."""
     text: str
     choices: tuple[str, ...]
     """Exactly as in the file, which is how a submission must give them."""
@@ -47,6 +53,25 @@ class Question:
     hint: str = ""
     """Lines that go above the question: an analyzer's evidence, or the ban on reasoning."""
     place: str = field(default="", compare=False)
+    later_clips: tuple[Clip, ...] = ()
+    inline_clips: bool = False
+    """Whether <audio> tags in the text place the clips. If not, they go first."""
+    system: str = ""
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The row's own, for rewards, less those of the choices and the answer, which reordering would make wrong."""
+
+    @property
+    def clips(self) -> tuple[Clip, ...]:
+        return (self.clip, *self.later_clips)
+
+    @property
+    def seconds(self) -> float:
+        return sum(clip.seconds for clip in self.clips)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it is one clip before a text, with no system prompt of its own."""
+        return not (self.later_clips or self.inline_clips or self.system)
 
     @property
     def answer(self) -> str:
@@ -56,6 +81,10 @@ class Question:
     def texts(self) -> tuple[str, ...]:
         """The choices as a model reads them: less any labels of the file's own, as in "B. a bell"."""
         return without_labels(self.choices)
+
+    def with_clips(self, clips: Iterable[Clip]) -> "Question":
+        first, *later = clips
+        return replace(self, clip=first, later_clips=tuple(later))
 
     def reordered(self, order: Sequence[int]) -> "Question":
         """The same question with the choice at `order[n]` in position n."""
@@ -79,14 +108,15 @@ def parse_questions(
     extract_audio: bool = True,
 ) -> tuple[list[Question], list[str]]:
     """The sound rows, and what is wrong with each of the others."""
-    root = storage.absolute(audio_root) if audio_root else posixpath.dirname(storage.absolute(location))
     rows = read_table(location, _TEXT)
     has_ids = any(row.get(ID_COLUMNS) is not None for row in rows)
     parsed, problems = [], []
     places: dict[str, str] = {}
-    for row, embedded in zip(rows, _embedded_audio(location, rows, extract_audio), strict=True):
+    for row, audio in zip(rows, audio_of(location, rows, AUDIO_COLUMNS, audio_root, extract_audio), strict=True):
         try:
-            question = _question(row, root, embedded, has_ids)
+            question = _question(row, audio, has_ids)
+            if question.inline_clips and extract_audio:  # Audio that is left inside a Parquet file is not counted.
+                require_a_clip_a_tag(question.text.count(AUDIO_TAG), len(question.clips))
             answer = _answer(row, question, answer_format)
             if has_ids and question.id in places:
                 raise UserError(f"the id {question.id} is also on {places[question.id]}. Change one.")
@@ -109,23 +139,32 @@ def parse_questions(
 def write_questions(location: str, questions: Iterable[Question]) -> None:
     """Write JSONL in AudioMCQ's layout. Audio beside the file keeps a relative path, so both can move."""
     beside = posixpath.dirname(storage.absolute(location)) + "/"
-    records = (
-        {"id": q.id, "audio_path": q.clip.path.removeprefix(beside), "question": q.text, "choices": q.choices}
-        | ({"answer": q.answer, _FORMAT: "text"} if q.gold else {})
-        | {columns[0]: getattr(q, name) for name, columns in _OPTIONAL.items() if getattr(q, name)}
-        for q in questions
-    )
-    storage.write_bytes(location, json_lines(records))
+    storage.write_bytes(location, json_lines(_record(question, beside) for question in questions))
+
+
+def audio_cell(question: Question, beside: str = "") -> str | list[str]:
+    """Its paths, as a question file gives them."""
+    paths = [clip.path.removeprefix(beside) for clip in question.clips]
+    return paths if question.later_clips or question.inline_clips else paths[0]
 
 
 def silenced(questions: Iterable[Question]) -> list[Question]:
-    return [replace(question, clip=question.clip.silenced()) for question in questions]
+    return [question.with_clips(clip.silenced() for clip in question.clips) for question in questions]
 
 
-def _question(row: Row, root: str, embedded: str | None, has_ids: bool) -> Question:
-    name = _audio_name(row)
-    identifier, text = as_text(row.get(ID_COLUMNS)).strip(), as_text(row.get(_TEXT)).replace("\r\n", "\n").strip()
-    for value, names in ((identifier or not has_ids, ID_COLUMNS), (embedded or name, _AUDIO), (text, _TEXT)):
+def _record(q: Question, beside: str) -> dict[str, Any]:
+    record = (
+        {"id": q.id, "audio_path": audio_cell(q, beside), "question": q.text, "choices": q.choices}
+        | ({"answer": q.answer, _FORMAT: "text"} if q.gold else {})
+        | {columns[0]: getattr(q, name) for name, columns in _OPTIONAL.items() if getattr(q, name)}
+    )
+    return record | leave_out(q.columns, _REWRITTEN | record.keys())
+
+
+def _question(row: Row, audio: RowAudio, has_ids: bool) -> Question:
+    paths = audio.paths()
+    identifier, text = as_text(row.get(ID_COLUMNS)).strip(), _tidied(row.get(_TEXT))
+    for value, names in ((identifier or not has_ids, ID_COLUMNS), (paths, AUDIO_COLUMNS), (text, _TEXT)):
         require(value, f"there is no {' or '.join(names)}. Fill in one of them.")
     choices = read_choices(row, as_text(row.get(_ANSWER)))
     require(2 <= len(choices) <= len(LETTERS), f"there are {len(choices)} choices. Give 2 to {len(LETTERS)}.")
@@ -133,10 +172,25 @@ def _question(row: Row, root: str, embedded: str | None, has_ids: bool) -> Quest
         len(text) + sum(map(len, choices)) <= MOST_CHARACTERS,
         f"the question and its choices have over {MOST_CHARACTERS:,} characters. Shorten them.",
     )
-    source, kind, reasoning, group = (as_text(row.get(names)) for names in _OPTIONAL.values())
-    identifier = identifier or _make_id(name, text, choices)
-    clip = Clip(embedded or storage.join(root, name), samples=0)
-    return Question(identifier, clip, text, choices, frozenset(), source, kind, reasoning, group, place=row.place)
+    optional: dict[str, Any] = {name: as_text(row.get(names)) for name, names in _OPTIONAL.items()}
+    optional["system"] = _tidied(optional["system"])
+    first, *later = (Clip(path, samples=0) for path in paths)
+    return Question(
+        identifier or _make_id(audio.names, text, choices),
+        first,
+        text,
+        choices,
+        place=row.place,
+        later_clips=tuple(later),
+        # Beside one plain path, a tag is text like any other HTML.
+        inline_clips=AUDIO_TAG in text and (audio.is_list or audio.column == "audios"),
+        columns=Columns.of(row, {*choice_columns(row), *_ANSWER, _FORMAT}, audio.as_column(paths)),
+        **optional,
+    )
+
+
+def _tidied(cell: Any) -> str:
+    return as_text(cell).replace("\r\n", "\n").strip()
 
 
 def _answer(row: Row, question: Question, default: AnswerFormat) -> Answer:
@@ -152,43 +206,21 @@ def _answer(row: Row, question: Question, default: AnswerFormat) -> Answer:
     raise UserError(f"the {_FORMAT} is {stated!r}. Give one of {', '.join(get_args(AnswerFormat))}.")
 
 
-def _make_id(audio: str, text: str, choices: Sequence[str]) -> str:
+def _make_id(names: Sequence[str], text: str, choices: Sequence[str]) -> str:
     """The answer is no part of it, so that a file gets the same ids with and without its answers."""
-    return "q" + digests.of_values([posixpath.normpath(audio), text, choices])[:12]
+    return "q" + digests.of_values([*map(posixpath.normpath, names or [""]), text, choices])[:12]
 
 
 def _number_repeats(questions: Sequence[Question]) -> list[Question]:
     """Rows that were given one id are numbered by what else they hold, and not by their order."""
     numbered = list(questions)
     seen: Counter[str] = Counter()
-    for index, question in sorted(enumerate(questions), key=lambda pair: (sorted(pair[1].gold), pair[1].kind)):
+    for index, question in sorted(enumerate(questions), key=lambda pair: _other_contents(pair[1])):
         seen[question.id] += 1
         if seen[question.id] > 1:
             numbered[index] = replace(question, id=f"{question.id}-{seen[question.id]}")
     return numbered
 
 
-def _audio_name(row: Row) -> str:
-    cell = row.get(_AUDIO)
-    return as_text(cell.get("path") if isinstance(cell, dict) else cell).strip().replace("\\", "/")
-
-
-def _embedded_audio(location: str, rows: Sequence[Row], extract: bool) -> Iterable[str | None]:
-    """For each row of a Parquet file with audio inside: the audio's copy in the cache or, unextracted, a name."""
-    if is_parquet(location):
-        from earwitness.data import parquet
-
-        for column in parquet.binary_columns(location):
-            name = column_name(column.partition(".")[0])
-            if name in _AUDIO and not all(row.get(_AUDIO[: _AUDIO.index(name)]) for row in rows):
-                if extract:
-                    return (_cached(cell) if cell else None for cell in parquet.stream_column(location, column))
-                return (None if _audio_name(row) else f"{location}#{row.place}" for row in rows)
-    return [None] * len(rows)
-
-
-def _cached(audio: bytes) -> str:
-    path = storage.cache_folder("audio") / digests.of_bytes(audio)
-    if not path.exists():
-        storage.write_bytes(str(path), audio)
-    return str(path)
+def _other_contents(question: Question) -> tuple[list[int], str, str]:
+    return sorted(question.gold), question.kind, question.system

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from earwitness.data.audio import SAMPLE_RATE, Clip
 from earwitness.qa.contrast import SHARES
 from earwitness.qa.questions import LETTERS, Question
 from earwitness.qa.scores import Scores
@@ -92,5 +93,12 @@ def _case(question: Question, scores: Scores) -> dict[str, Any]:
         "question": question,
         "choices": choices,
         "written": scores.views[0].text,
-        "audio": player(question.clip.cropped(PLAYED_SECONDS).load()),
+        "audio": player(_one_after_another(question.clips)),
     }
+
+
+def _one_after_another(clips: Sequence[Clip]) -> np.ndarray:
+    """The start of each, with a second of silence between them."""
+    pause = np.zeros(SAMPLE_RATE, np.float32)
+    pieces = [piece for clip in clips for piece in (pause, clip.cropped(PLAYED_SECONDS / len(clips)).load())]
+    return np.concatenate(pieces[1:])

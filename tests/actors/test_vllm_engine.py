@@ -80,7 +80,7 @@ def test_prompts_that_join_a_running_batch_come_back_in_order(vllm, family):
 
 
 def test_a_clip_that_cannot_be_read_leaves_no_request_behind(vllm, prompts):
-    lost = replace(prompts[0], clip=replace(prompts[0].clip, path="/nowhere/lost.wav"))
+    lost = replace(prompts[0], clips=(replace(prompts[0].clip, path="/nowhere/lost.wav"),))
     with pytest.raises(UserError, match=r"lost\.wav"):
         vllm("sample", [*prompts, lost], Sampling(2, 4), None)
     assert not vllm(function=has_requests)
@@ -101,7 +101,7 @@ def test_an_adapter_in_bfloat16_is_the_rounded_one_and_decoding_equals_prefill(v
 
 
 def test_silence_reaches_the_model(vllm, prompts):
-    heard, deaf = vllm("score", [prompts[1], replace(prompts[1], clip=CLIPS[1].silenced())], TOKENS, None)
+    heard, deaf = vllm("score", [prompts[1], replace(prompts[1], clips=(CLIPS[1].silenced(),))], TOKENS, None)
     assert np.abs(heard.logprobs - deaf.logprobs).mean() > 0.05
 
 

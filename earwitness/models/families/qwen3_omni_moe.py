@@ -1,13 +1,14 @@
 """Qwen3-Omni: 13 audio tokens a second, and a mixture of experts."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from earwitness.models.family import Model
 from earwitness.models.omni import Omni
-from earwitness.models.prompt import Prompt
+from earwitness.models.prompt import Message, Prompt
 
 
 class Qwen3Omni(Omni):
@@ -32,11 +33,21 @@ class Qwen3Omni(Omni):
     def mel(self, waveform: np.ndarray) -> np.ndarray:
         return self.extract(waveform, padding=True, truncation=False)
 
-    def vllm_request(self, prompt: Prompt) -> dict[str, Any]:
+    def format_chat(self, messages: Sequence[Message]) -> list[int]:
+        """Its template leaves out the reasoning of earlier replies."""
+        return super().format_chat([_less_reasoning(turn) if turn.role == "assistant" else turn for turn in messages])
+
+    def vllm_request(self, prompt: Prompt, waveforms: Sequence[np.ndarray]) -> dict[str, Any]:
         """vLLM pads a last part of a frame, which transformers drops, and could so make one token more."""
-        request, whole = super().vllm_request(prompt), self.frames(prompt.clip.samples)
-        request["multi_modal_data"]["audio"] = request["multi_modal_data"]["audio"][: whole * self.extractor.hop_length]
-        return request
+        hop = self.extractor.hop_length
+        return super().vllm_request(prompt, [waveform[: self.frames(len(waveform)) * hop] for waveform in waveforms])
+
+
+def _less_reasoning(reply: Message) -> Message:
+    for index, part in reversed(list(enumerate(reply.parts))):
+        if isinstance(part, str) and "</think>" in part:
+            return Message(reply.role, (part.rpartition("</think>")[2].lstrip("\n"), *reply.parts[index + 1 :]))
+    return reply
 
 
 FAMILY = Qwen3Omni

@@ -81,7 +81,7 @@ def test_draws_have_the_distribution_of_transformers_own_filters(temperature, to
 
 
 def test_silence_changes_the_logprobs_of_sampler_and_learner(engine, prompts):
-    pair = [prompts[0], replace(prompts[0], clip=prompts[0].clip.silenced())]
+    pair = [prompts[0], replace(prompts[0], clips=(prompts[0].clip.silenced(),))]
     heard, deaf = (token.logprobs[0] for token in engine.score(pair, [32]))
     losses = [policy_loss(engine.network, [Example(p, (Target((32,)),))], Objective(1))[0].item() for p in pair]
     assert abs(heard - deaf) > 0.05

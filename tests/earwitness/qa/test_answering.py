@@ -5,7 +5,8 @@ import torch
 from earwitness.models.engine import Sampling
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa.answering import Answering, answer
-from earwitness.qa.prompts import EMPTY_THOUGHT, PromptSettings, letter_ids, make_prompt
+from earwitness.qa.prompts import PromptSettings, letter_ids, make_prompt
+from earwitness.rl.prompts import EMPTY_THOUGHT
 from tests.helpers import ask, plain_logprobs
 
 PLAIN, NO_THINKING = PromptSettings(), PromptSettings(thinking=False)
