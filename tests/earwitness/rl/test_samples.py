@@ -11,7 +11,7 @@ from earwitness.models.prompt import Message
 from earwitness.rl.prompts import ChatSettings
 from earwitness.rl.samples import load_samples, samples_digest, single_sample
 
-FAULTS = Path(__file__).parents[1] / "data/faults"
+FAULTS = Path(__file__).parents[2] / "data/faults"
 NAMES = ["tone.wav", "gsm.wav"]
 TAGGED = [{"role": "user", "content": "<audio>or<audio>Which?"}]
 ROW = {"messages": TAGGED, "audios": NAMES, "solution": "8.70"}
