@@ -33,11 +33,10 @@ _OF_SAMPLE: dict[str, Callable[[Sample], Any]] = {
     "solution": lambda sample: sample.reference,
     "messages": lambda sample: sample.chat(),
     "audios": lambda sample: [clip.path for clip in sample.clips],
-    "audio": lambda sample: paths[0] if len(paths := [clip.path for clip in sample.clips]) == 1 else paths or None,
 }
 """Columns that the reader of rows has taken apart."""
 _LOGGERS = ("log_metric", "log_extra")
-_ALWAYS = (*_OF_ROLLOUT, "messages", "audios", "audio", "trainer_state", *_LOGGERS)
+_ALWAYS = (*_OF_ROLLOUT, "messages", "audios", "trainer_state", *_LOGGERS)
 
 
 def load(name: str, files: dict[str, dict[str, Any]]) -> Function:

@@ -11,7 +11,6 @@ from earwitness.errors import UserError, require
 from earwitness.rl.rewards.settings import RewardSettings
 from earwitness.rl.rewards.text import after_thinking, answer_of
 from earwitness.rl.rollouts import Rollout
-from earwitness.rl.samples import AUDIO_TAG
 
 if TYPE_CHECKING:
     from requests import PreparedRequest, Response
@@ -133,10 +132,7 @@ class Judge:
 def _case(rollout: Rollout) -> str:
     """As JSON, whose strings no text can break out of."""
     sample = rollout.sample
-    turns = (
-        f"{message.role}: {''.join(part if isinstance(part, str) else AUDIO_TAG for part in message.parts)}"
-        for message in sample.messages
-    )
+    turns = (f"{turn['role']}: {turn['content']}" for turn in sample.chat())
     reference = {} if sample.reference is None else {"reference": answer_of(sample.reference)}
     case = json.dumps({"prompt": "\n".join(turns), **reference, "reply": answer_of(rollout.text)}, ensure_ascii=False)
     # The judge's server would read <|im_end|> or [INST] as a control token, even inside a string.

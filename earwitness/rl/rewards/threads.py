@@ -34,7 +34,10 @@ def wait_for(awaitable: Awaitable[Any]) -> Any:
     """All run on one event loop, since an async client belongs to the loop that first used it."""
 
     async def result() -> Any:
-        return await awaitable
+        try:
+            return await awaitable
+        except SystemExit as error:  # It would stop the loop, and every other reward on it.
+            raise RuntimeError(f"it raised {error!r}") from error
 
     with _starting_loop:
         loop = _loop()

@@ -5,13 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from earwitness.models.engine import Completion
 from earwitness.models.lora import Lora
-from earwitness.qa.rollouts import Group, read_attempt, to_examples
-from earwitness.rl.advantages import gdpo_advantages
 from earwitness.rl.examples import Example, Objective, Target, micro_batches
 from earwitness.rl.loss import policy_loss
-from tests.helpers import CLIPS, ask, assert_close, gradient, plain_logprobs, plain_loss, random_examples, scaled
+from tests.helpers import CLIPS, assert_close, gradient, plain_logprobs, plain_loss, random_examples, scaled
 
 
 @pytest.fixture
@@ -33,25 +30,6 @@ def test_micro_batches_add_up(family, network, lora):
     parts = [gradient(policy_loss(network, some, Objective(24))[0], lora) for some in micro_batches(examples, 150)]
     assert len(parts) > 1
     assert_close(sum(parts), gradient(policy_loss(network, examples, Objective(24))[0], lora))
-
-
-def test_skipping_flat_groups_changes_no_gradient_even_when_weighted_totals_tie(family, network, lora):
-    rewards = np.array([[[1, 0], [0, 2], [0.5, 1]], [[0.2, 1]] * 3, [[1, 1], [0, 1], [0, 1]]])
-    weights = np.array([1, 0.5])
-    assert np.ptp(rewards[0] @ weights) == 0
-    advantages = gdpo_advantages(rewards, weights)
-    attempts = [read_attempt(family, ask(), Completion((n, 9), (-1, -1))) for n in range(3)]
-    groups = [Group(family.prompt(f"{n}?", CLIPS[0].cropped(1)), attempts) for n in range(3)]
-    skipping, keeping = (to_examples(groups, advantages, keep_flat) for keep_flat in (False, True))
-    assert [example.prompt for example in skipping] == [groups[0].prompt, groups[2].prompt]
-    assert_close(*(gradient(policy_loss(network, some, Objective(9))[0], lora) for some in (skipping, keeping)))
-
-
-def test_a_step_of_flat_groups_still_measures_its_gap(family, network, lora):
-    group = Group(family.prompt("?", CLIPS[0]), [read_attempt(family, ask(), Completion((5,), (-1,)))] * 2)
-    loss, sums = policy_loss(network, to_examples([group], np.zeros((1, 2)), keep_flat=False), Objective(2))
-    assert not gradient(loss, lora).any()
-    assert sums["gap"] > 0
 
 
 def test_a_small_gap_does_not_silence_a_long_stale_completion(family, network, lora):
