@@ -16,6 +16,7 @@ from actors.compute import Devices
 from earwitness.data.audio import Clip
 from earwitness.models.adapters import Adapter
 from earwitness.models.engine import AdapterVersion
+from earwitness.models.prompt import Message
 from earwitness.qa.questions import Question
 from earwitness.rl.examples import Example, Target
 
@@ -95,12 +96,25 @@ def local_version(name, adapter):
     return AdapterVersion(name, partial(scaled, adapter, 1))
 
 
-def random_examples(family, groups, seed=0):
+def chats():
+    """With no, one and three clips. Every clip lasts over 4 s, so that vLLM pads none."""
+    first, second = CLIPS[1].cropped(4.3), CLIPS[2].cropped(5.1)
+    system, reply = Message("system", ("Be brief.",)), Message("assistant", ("A voice.",))
+    return [
+        (system, Message("user", ("Hello?",)), reply, Message("user", ("\nWhy?",))),
+        (system, Message("user", (first, "What is it?")), reply, Message("user", ("Whose?",))),
+        (system, Message("user", (first, second, "Alike?")), reply, Message("user", ("And this: ", first))),
+        (Message("user", (second, "or", first, "\nWhich?")),),
+    ]
+
+
+def random_examples(family, groups, seed=0, prompts=None):
     """Groups in which completions repeat, share a beginning, and have no advantage."""
     rng = np.random.default_rng(seed)
     examples = []
     for group in range(groups):
-        prompt = family.prompt(f"Question {group}?", CLIPS[group % 2].cropped(1 + group % 4))
+        clip = CLIPS[group % 2].cropped(1 + group % 4)
+        prompt = prompts[group] if prompts else family.prompt(f"Question {group}?", clip)
         first, second = (tuple(rng.integers(0, 512, length).tolist()) for length in (6, 3))
         completions = [first, first, (*first[:2], 7), second, (32,), (family.audio_id, 9)]
         advantages = [*rng.normal(size=5).tolist(), 0.0]
