@@ -1,17 +1,22 @@
-"""The vLLM engine, with LoRA hot-swap. It never sleeps, since deep sleep drops the base weights."""
+"""The vLLM engine, whose calls share one running batch. It never sleeps, since deep sleep drops the base weights."""
 
 import itertools
 import os
-import shutil
-import tempfile
-from collections.abc import Sequence
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from actors.compute import Plan
 from actors.placement import gpu_memory
+from actors.vllm_batch import Request, RunningBatch
 from actors.vllm_options import vllm_options
+from earwitness.data.audio import Clip
 from earwitness.data.prefetch import prefetch
 from earwitness.errors import UserError, require
 from earwitness.failures import EngineFault, one_line
@@ -26,8 +31,9 @@ os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
 
 try:
     from vllm import LLM, SamplingParams
-    from vllm.lora.request import LoRARequest
     from vllm.sampling_params import RequestOutputKind
+
+    from actors.vllm_adapters import LoadedVersions
 except ModuleNotFoundError as error:
     raise UserError(
         f"The engines cannot import vLLM ({error}). Install it with `uv sync --extra vllm`, "
@@ -39,20 +45,22 @@ WAVE = 32
 
 
 class VllmEngine(Engine):
+    """Any number of threads may call it at once."""
+
     def __init__(self, family: Family, plan: Plan, workload: Workload) -> None:
         self.family = family
+        self._stop_ids = family.stop_ids  # This loads the tokenizer, before several threads can ask for it.
         options = vllm_options(family, plan, workload)
         if plan.device == "cuda":
             options["gpu_memory_utilization"] = plan.memory.vllm_bytes / gpu_memory()
         folder = family.model.source.folder(weights=True)
         try:
-            self.llm = LLM(model=str(folder), **options)
+            self.batch = RunningBatch(partial(LLM, model=str(folder), **options))
         except Exception as error:  # Compilers, drivers and kernels each have errors of their own.
             raise EngineFault(f"vLLM failed to start ({one_line(error)}).") from error
-        self._requests = itertools.count()
-        self._adapters = tempfile.TemporaryDirectory(prefix="earwitness-adapters-")
-        self._numbers = itertools.count(1)
-        self._request: Any = None
+        self.llm = self.batch.llm
+        self.versions = LoadedVersions(self.batch, family.vllm_decoder_path, workload.versions)
+        self._feeding = threading.Lock()
 
     def sample(
         self, prompts: Sequence[Prompt], sampling: Sampling, version: AdapterVersion | None = None
@@ -66,7 +74,7 @@ class VllmEngine(Engine):
                 top_k=sampling.top_k,
                 top_p=sampling.top_p,
                 seed=prompt.seed,
-                stop_token_ids=list(self.family.stop_ids),
+                stop_token_ids=list(self._stop_ids),
                 logprobs=0,
                 detokenize=False,
             )
@@ -86,47 +94,59 @@ class VllmEngine(Engine):
             for (output,) in self._run(prompts, parameters, version)
         ]
 
+    def usage(self) -> tuple[float, float]:
+        """The seconds with requests running since it was last asked, and all the seconds since then."""
+        return self.batch.meter.take()
+
     def _run(
         self, prompts: Sequence[Prompt], parameters: Sequence[Any], version: AdapterVersion | None
     ) -> list[list[Any]]:
-        """Threads read the clips, and one more makes their features, while this one drives the device."""
-        engine, lora, results = self.llm.llm_engine, self._lora(version), dict[str, Any]()
-        names = [str(next(self._requests)) for _ in prompts]
-        read = prefetch(lambda p: self.family.vllm_request(p, [clip.load() for clip in p.clips]), prompts, 2 * WAVE)
-        rendered = prefetch(self.llm.renderer.render_cmpl, ([request] for request in read), 2 * WAVE, threads=1)
-        try:
-            for count, (name, (request,), own) in enumerate(zip(names, rendered, parameters, strict=True), 1):
-                own.output_kind = RequestOutputKind.FINAL_ONLY
-                engine.add_request(name, request, own, lora_request=lora)
-                if count % WAVE == 0:
-                    results |= {result.request_id: result for result in engine.step()}
-            while engine.has_unfinished_requests():
-                results |= {result.request_id: result for result in engine.step()}
-        except BaseException:
-            engine.abort_request(names)
-            raise
-        for prompt, result in zip(prompts, map(results.__getitem__, names), strict=True):
+        names = [uuid.uuid4().hex for _ in prompts]
+        with self.versions.using(version) as lora:
+            try:
+                results = [future.result() for future in self._feed(names, prompts, parameters, lora)]
+            except BaseException:
+                self.batch.abort(names)
+                raise
+        for prompt, result in zip(prompts, results, strict=True):
             require(
                 tuple(result.prompt_token_ids) == prompt.ids,
-                f"vLLM made {len(result.prompt_token_ids)} prompt tokens of {prompt.clip.path}, which differ from "
+                f"vLLM made {len(result.prompt_token_ids)} prompt tokens of "
+                f"{' and '.join(clip.path or 'silence' for clip in prompt.clips) or 'a text'}, which differ from "
                 f"the learner's {len(prompt.ids)}. Use the tested vLLM, or set --compute.engine transformers.",
             )
-        return [results[name].outputs for name in names]
+        return [result.outputs for result in results]
 
-    def _lora(self, version: AdapterVersion | None) -> Any:
-        """vLLM's caches are keyed by an adapter's name and path, so each version gets new ones."""
-        if version is None:
-            return None
-        if self._request and self._request.lora_name != version.name:
-            self.llm.llm_engine.remove_lora(self._request.lora_int_id)
-            shutil.rmtree(self._request.lora_path)
-            self._request = None
-        if not self._request:
-            number = next(self._numbers)
-            folder = os.path.join(self._adapters.name, str(number))
-            version.fetch().save(folder, self.family.vllm_decoder_path)
-            self._request = LoRARequest(version.name, number, folder)
-        return self._request
+    def _feed(
+        self, names: Sequence[str], prompts: Sequence[Prompt], parameters: Sequence[Any], lora: Any
+    ) -> list[Future[Any]]:
+        """Threads read the clips, and one more makes their features, while the device works.
+
+        Calls take turns at this. vLLM's renderer is not thread-safe, and the earlier call should end first.
+        """
+        for own in parameters:
+            own.output_kind = RequestOutputKind.FINAL_ONLY
+        futures: list[Future[Any]] = []
+        rendered = prefetch(self._render, _with_waveforms(prompts), 2 * WAVE, threads=1)
+        with self._feeding, closing(rendered):
+            requests = map(Request, names, rendered, parameters, itertools.repeat(lora))
+            while wave := list(itertools.islice(requests, WAVE)):
+                futures += self.batch.add(wave)
+        return futures
+
+    def _render(self, heard: tuple[Prompt, list[np.ndarray]]) -> Any:
+        (rendered,) = self.llm.renderer.render_cmpl([self.family.vllm_request(*heard)])
+        return rendered
+
+
+def _with_waveforms(prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, list[np.ndarray]]]:
+    """Each clip is read once, and held until its last prompt."""
+    last = {clip: index for index, prompt in enumerate(prompts) for clip in prompt.clips}  # In the order of first use.
+    read, held = prefetch(Clip.load, last, 2 * WAVE), dict[Clip, np.ndarray]()
+    for index, prompt in enumerate(prompts):
+        held |= {clip: next(read) for clip in dict.fromkeys(prompt.clips) if clip not in held}
+        yield prompt, [held[clip] for clip in prompt.clips]
+        held = {clip: waveform for clip, waveform in held.items() if last[clip] > index}
 
 
 def _completion(output: Any) -> Completion:

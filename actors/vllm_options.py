@@ -33,6 +33,7 @@ def vllm_options(family: Family, plan: Plan, workload: Workload) -> dict[str, An
     if rank := workload.lora_rank:
         require(rank <= LORA_RANKS[-1], f"vLLM takes LoRA ranks up to {LORA_RANKS[-1]}. Lower it.")
         options |= {"enable_lora": True, "max_lora_rank": next(size for size in LORA_RANKS if size >= rank)}
+        options["max_loras"] = workload.versions
     if (width := plan.compute.tensor_parallel) > 1:
         # Its Ray back end would ask for a placement group of its own inside ours.
         options |= {"tensor_parallel_size": width, "distributed_executor_backend": "mp"}

@@ -45,7 +45,7 @@ def start_engines(family: Family, placement: Placement, workload: Workload) -> I
     """Engines with weights of their own. They go on loading while the block begins."""
     plan = placement.plan
     builds = [partial(build_engine, family.model, plan, workload)] * len(plan.engines)
-    pool = Pool("engine", builds, placement.reservation, plan.engines, RESTARTS, plan.compute.engine_python)
+    pool = Pool("engine", builds, placement.reservation, plan.engines, RESTARTS, plan.compute.engine_python, plan.vllm)
     with closing(pool):
         loading = pool.start()
         if plan.shared_gpus:

@@ -1,5 +1,7 @@
 """Real vLLM, in an environment of its own, driven through our engine actor."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,6 +11,7 @@ import torch
 
 from actors.compute import Compute
 from actors.engines import publish
+from actors.sampler import RaySampler
 from actors.workers import place, start_engines
 from earwitness.errors import UserError
 from earwitness.models.adapters import Adapter
@@ -33,15 +36,26 @@ def call(engine, method, *args):
 @contextmanager
 def start_vllm(family):
     compute = Compute(device="cpu", engine="vllm", engine_python=VLLM_PYTHON, compile=False, wait_seconds=30)
-    workload = Workload(prompt_tokens=1000, completion_tokens=24, lora_rank=16)
+    workload = Workload(prompt_tokens=1000, completion_tokens=24, lora_rank=16, versions=2)
     with place(family, compute, workload, 1) as placement, start_engines(family, placement, workload) as engines:
-        yield lambda *args, function=call: engines.ask(0, function, *args)
+        yield engines
 
 
 @pytest.fixture(scope="module")
-def vllm(cluster, family):
-    with start_vllm(family) as run:
-        yield run
+def engines(cluster, family):
+    with start_vllm(family) as engines:
+        yield engines
+
+
+@pytest.fixture
+def vllm(engines):
+    return lambda *args, function=call: engines.ask(0, function, *args)
+
+
+def gap(network, prompt, groups):
+    targets = tuple(Target(c.ids, 1, c.logprobs) for group in groups for c in group)
+    _, sums = policy_loss(network, [Example(prompt, targets)], Objective(1))
+    return sums["gap"] / sums["tokens"]
 
 
 @pytest.fixture
@@ -65,10 +79,47 @@ def test_samples_agree_with_the_learner_across_swaps_on_warm_caches(vllm, prompt
         groups = vllm("sample", repeated, Sampling(4, 5, temperature), publish(weights))
         assert [len(group) for group in groups] == [4] * 6
         lora.load(weights)
-        targets = tuple(Target(c.ids, 1, c.logprobs) for group in groups for c in group)
-        _, sums = policy_loss(network, [Example(prompts[1], targets)], Objective(1))
-        assert sums["gap"] / sums["tokens"] < 1e-4
-        assert (len({target.ids for target in targets}) > 12) == (temperature > 0)
+        assert gap(network, prompts[1], groups) < 1e-4
+        assert (len({c.ids for group in groups for c in group}) > 12) == (temperature > 0)
+
+
+LONG = Sampling(4, 300, top_k=0, top_p=1)
+
+
+def start_long_call(engines, prompt, version):
+    """It is decoding when this returns."""
+    pending = RaySampler(engines).submit([prompt], LONG, version)
+    while not (engines.ask(0, has_requests) or pending.futures[0].done()):
+        time.sleep(0.01)
+    return pending
+
+
+def test_a_short_call_under_a_new_version_overtakes_a_long_one(engines, prompts, network, adapter):
+    sampler, lora, newer = RaySampler(engines), Lora(network, adapter), scaled(adapter, -2)
+    lost = replace(prompts[0], clips=(replace(CLIPS[0], path="/nowhere/lost.wav"),))
+    long = start_long_call(engines, prompts[1], publish(adapter))
+    sampler.metrics()
+    short = sampler.submit([prompts[1]], Sampling(4, 4), publish(newer)).result()
+    with pytest.raises(UserError, match=r"lost\.wav"):  # It fails once some of its requests are running.
+        sampler.submit([prompts[0]] * 100 + [lost], Sampling(1, 300), None).result()
+    during = sampler.metrics()
+    assert not long.futures[0].done()
+    assert during["time/engines_busy"] == pytest.approx(during["time/engines_watched"])
+
+    assert gap(network, prompts[1], long.result()) < 1e-4 < 0.01 < gap(network, prompts[1], short)
+    lora.load(newer)
+    assert gap(network, prompts[1], short) < 1e-4
+    assert not engines.ask(0, has_requests)
+    sampler.metrics()
+    assert sampler.metrics()["time/engines_busy"] == 0
+
+
+def test_more_versions_than_slots_take_turns(engines, prompts, network, adapter):
+    lora, adapters = Lora(network, adapter), [scaled(adapter, factor) for factor in (1, -1, 2, -2)]
+    calls = [RaySampler(engines).submit([prompts[1]], Sampling(2, 8), publish(weights)) for weights in adapters]
+    for weights, pending in zip(adapters, calls, strict=True):
+        lora.load(weights)
+        assert gap(network, prompts[1], pending.result()) < 1e-4
 
 
 def test_prompts_that_join_a_running_batch_come_back_in_order(vllm, family):
@@ -79,15 +130,8 @@ def test_prompts_that_join_a_running_batch_come_back_in_order(vllm, family):
         np.testing.assert_allclose(scored.logprobs, wanted.logprobs, rtol=0, atol=1e-3)
 
 
-def test_a_clip_that_cannot_be_read_leaves_no_request_behind(vllm, prompts):
-    lost = replace(prompts[0], clips=(replace(prompts[0].clip, path="/nowhere/lost.wav"),))
-    with pytest.raises(UserError, match=r"lost\.wav"):
-        vllm("sample", [*prompts, lost], Sampling(2, 4), None)
-    assert not vllm(function=has_requests)
-
-
 def has_requests(engine):
-    return engine.llm.llm_engine.has_unfinished_requests()
+    return engine.batch.between_steps(engine.llm.llm_engine.has_unfinished_requests)
 
 
 def test_an_adapter_in_bfloat16_is_the_rounded_one_and_decoding_equals_prefill(vllm, prompts, network, adapter):
@@ -106,20 +150,38 @@ def test_silence_reaches_the_model(vllm, prompts):
 
 
 def sample_without_the_files(engine, prompt, adapter):
-    """Any second read of the adapter would fail."""
+    """Any second read of an adapter would fail."""
     from pathlib import Path
 
-    version = AdapterVersion("once", [adapter].pop)
-    first = engine.sample([prompt], Sampling(2, 4), version)
-    for file in Path(engine._request.lora_path).iterdir():
-        file.unlink()
-    return first, engine.sample([prompt], Sampling(2, 4), version), engine.llm.llm_engine.list_loras()
+    older, newer = (AdapterVersion(name, [adapter].pop) for name in ("older", "newer"))
+    sampled = []
+    for version in (older, newer, older, newer):
+        sampled += engine.sample([prompt], Sampling(2, 4), version)
+        for file in Path(engine.versions.loaded[version.name].lora_path).iterdir():
+            file.unlink()
+    folders = Path(engine.versions.loaded["newer"].lora_path).parent.iterdir()
+    return sampled, len(engine.llm.llm_engine.list_loras()), len(list(folders))
 
 
 def test_a_version_is_loaded_once_and_older_ones_are_gone(vllm, prompts, adapter):
-    (first,), (second,), loaded = vllm(prompts[0], adapter, function=sample_without_the_files)
-    assert [c.ids for c in first] == [c.ids for c in second]
-    assert len(loaded) == 1
+    vllm("score", prompts[:1], TOKENS, publish(adapter))
+    sampled, loaded, folders = vllm(prompts[0], adapter, function=sample_without_the_files)
+    assert len({tuple(c.ids for c in group) for group in sampled}) == 1
+    assert loaded == folders == 2
+
+
+def waveforms_for(_, prompts):
+    from actors.vllm_engine import _with_waveforms
+
+    return [waveform for _, waveforms in _with_waveforms(prompts) for waveform in waveforms]
+
+
+def test_the_views_of_a_clip_share_one_reading(vllm, prompts):
+    a, b = CLIPS[:2]
+    lists = [(a,), (), (b, a, b), (a,), (b,)]
+    waveforms = vllm([replace(prompts[0], clips=clips) for clips in lists], function=waveforms_for)
+    np.testing.assert_equal(waveforms, [clip.load() for clips in lists for clip in clips])
+    assert len(set(map(id, waveforms))) == 2
 
 
 def risky_settings(engine):
@@ -131,10 +193,19 @@ def test_the_engine_cannot_sleep_and_keeps_no_second_audio_cache(vllm):
     assert vllm(function=risky_settings) == (False, 0)
 
 
-def test_the_published_tokenizer_with_time_markers_off(cluster, tmp_path, adapter):
+def test_the_published_tokenizer_with_time_markers_off_and_then_a_failed_step(cluster, tmp_path, adapter):
     family = open_model(published_like(tmp_path), time_markers=False)
     prompt = family.prompt("Is <|AUDIO|> or <|audio_bos|><|AUDIO|><|audio_eos|> here?", CLIPS[1])
     (wanted,) = TransformersEngine(family).score([prompt], TOKENS, local_version("a", adapter))
-    with start_vllm(family) as run:
-        (scored,) = run("score", [prompt], TOKENS, publish(adapter))
+    with start_vllm(family) as engines:
+        (scored,) = engines.ask(0, "score", [prompt], TOKENS, publish(adapter))
+        errors = engines.ask(0, calls_after_a_failed_step, prompt)  # It ends the engine, so it cannot share a start.
     np.testing.assert_allclose(scored.logprobs, wanted.logprobs, rtol=0, atol=1e-4)
+    assert errors == ["vLLM has stopped (ZeroDivisionError: division by zero)."] * 4
+
+
+def calls_after_a_failed_step(engine, prompt):
+    engine.llm.apply_model(lambda network: setattr(network, "compute_logits", lambda *_: 1 / 0))
+    with ThreadPoolExecutor(3) as threads:
+        calls = [threads.submit(engine.sample, [prompt], Sampling(2, 4)) for _ in range(4)]
+    return [str(call.exception()) for call in calls]
