@@ -15,6 +15,7 @@ import ray
 
 from actors.compute import Slot
 from actors.placement import Reservation
+from actors.process import OWN_PROCESS
 from actors.recovery import Lost
 from earwitness.errors import UserError
 
@@ -66,7 +67,7 @@ class Pool:
         kind = ray.remote(type(role.title().replace("_", ""), (Worker,), {}))  # The dashboard lists actors by class.
         options = {"max_restarts": restarts, "max_task_retries": restarts}
         options |= {"max_concurrency": CALLS_AT_ONCE} if concurrent else {}
-        environment = {"runtime_env": {"py_executable": python}} if python else {}
+        environment = {"runtime_env": {"env_vars": dict(OWN_PROCESS)} | ({"py_executable": python} if python else {})}
         self.workers = [
             kind.options(
                 name=f"{role}-{rank}-{uuid.uuid4().hex[:6]}", **reservation.options(slot), **options, **environment

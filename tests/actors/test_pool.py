@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 
@@ -37,6 +38,17 @@ def test_a_dead_actors_work_is_redone_and_a_silent_one_is_given_up(tmp_path):
         pool.reservation = replace(reservation, devices=Devices(stall_minutes=0.01))
         with pytest.raises(Lost, match=r"One analyzer gave no answer in 0\.01 minutes"):
             pool.ask(0, hang)
+
+
+def slow_barrier():
+    time.sleep(0.3)
+    return threading.Barrier(3, timeout=30)
+
+
+def test_concurrent_calls_meet_in_one_object():
+    with reserve([{"CPU": 0.25}], "The test's actor", Devices("cpu", 30)) as reservation:
+        pool = Pool("engine", [slow_barrier], reservation, [Slot(0, 0, 1)], concurrent=True)
+        assert sorted(pool.fetch([pool.submit(0, "wait") for _ in range(3)])) == [0, 1, 2]
 
 
 def test_restarts_end_unless_checkpoints_keep_coming(tmp_path):
