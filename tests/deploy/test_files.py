@@ -4,13 +4,15 @@ import json
 import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
 import pytest
 import ray.autoscaler
 import yaml
-from ray.autoscaler._private import commands, docker, util
+from ray.autoscaler._private import util
 
 from actors.cluster import NICENESS
 from actors.compute import make_plan
@@ -36,12 +38,16 @@ def launcher():
     return util.prepare_config(yaml.safe_load((DEPLOY / "cluster.yaml").read_text()))
 
 
-def test_docker_gets_rays_token_once(launcher, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
-    file, _ = commands._add_auth_token_file_mount(launcher, keep_cluster_auth_token=False)
-    file.close()
-    command = docker.docker_start_cmds(
-        "ubuntu", "image", launcher["file_mounts"], "name", [], "name", "/root", "docker"
+def test_docker_gets_rays_token_once(launcher):
+    """In a process of its own, since Ray keeps the first token that it reads."""
+    script = """import json, sys
+from ray.autoscaler._private import commands, docker
+config = json.load(sys.stdin)
+commands._add_auth_token_file_mount(config, keep_cluster_auth_token=False)
+print(docker.docker_start_cmds("ubuntu", "image", config["file_mounts"], "name", [], "name", "/root", "docker"))"""
+    environment = os.environ | {"RAY_AUTH_TOKEN": "0" * 64}
+    command = subprocess.check_output(
+        [sys.executable, "-c", script], input=json.dumps(launcher), env=environment, text=True
     )
     assert re.findall(r"-v \S+:(\S+)", command) == ["/root/.ray/auth_token"]
 
