@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
@@ -120,23 +120,23 @@ class VllmEngine(Engine):
     def _feed(
         self, names: Sequence[str], prompts: Sequence[Prompt], parameters: Sequence[Any], lora: Any
     ) -> list[Future[Any]]:
-        """Threads read the clips, and one more makes their features, while the device works.
-
-        Calls take turns at this. vLLM's renderer is not thread-safe, and the earlier call should end first.
-        """
+        """Calls take turns at this, since they share one renderer and the earlier call should end first."""
         for own in parameters:
             own.output_kind = RequestOutputKind.FINAL_ONLY
         futures: list[Future[Any]] = []
-        rendered = prefetch(self._render, _with_waveforms(prompts), 2 * WAVE, threads=1)
-        with self._feeding, closing(rendered):
+        with self._feeding, closing(self._rendered(prompts)) as rendered:
             requests = map(Request, names, rendered, parameters, itertools.repeat(lora))
             while wave := list(itertools.islice(requests, WAVE)):
                 futures += self.batch.add(wave)
         return futures
 
-    def _render(self, heard: tuple[Prompt, list[np.ndarray]]) -> Any:
-        (rendered,) = self.llm.renderer.render_cmpl([self.family.vllm_request(*heard)])
-        return rendered
+    def _rendered(self, prompts: Sequence[Prompt]) -> Generator[Any, None, None]:
+        """Threads read the clips, and one more makes their features, while the device works."""
+
+        def render(heard: tuple[Prompt, list[np.ndarray]]) -> Any:
+            return self.llm.renderer.render_cmpl([self.family.vllm_request(*heard)])[0]
+
+        yield from prefetch(render, _with_waveforms(prompts), 2 * WAVE, threads=1)
 
 
 def _with_waveforms(prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, list[np.ndarray]]]:

@@ -15,7 +15,7 @@ GRAPHS_FOR_DECODING = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
 
 def vllm_options(family: Family, plan: Plan, workload: Workload) -> dict[str, Any]:
     length = min(workload.engine_tokens, family.context_tokens)
-    options = family.vllm_options() | {
+    options: dict[str, Any] = family.vllm_options() | {
         "dtype": plan.dtype,
         "max_model_len": length,
         "max_num_batched_tokens": max(length, 8192),  # A clip must fit in one batch.

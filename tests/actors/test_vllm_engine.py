@@ -20,6 +20,9 @@ from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.models.lora import Lora
 from earwitness.models.memory import Workload
+from earwitness.qa.answering import Answering, answer
+from earwitness.qa.prompts import PromptSettings
+from earwitness.qa.questions import Question
 from earwitness.rl.examples import Example, Objective, Target
 from earwitness.rl.loss import policy_loss
 from tests.helpers import CLIPS, EXPECTED, VLLM_PYTHON, local_version, needs_vllm, published_like, scaled
@@ -128,6 +131,22 @@ def test_prompts_that_join_a_running_batch_come_back_in_order(vllm, family):
         vllm("score", prompts, TOKENS, None), TransformersEngine(family).score(prompts, TOKENS), strict=True
     ):
         np.testing.assert_allclose(scored.logprobs, wanted.logprobs, rtol=0, atol=1e-3)
+
+
+def test_batches_of_questions_that_run_at_once_get_their_own_answers(engines, family):
+    choices, settings = ("rain", "a dog", "speech"), Answering(PromptSettings(), "generation", 3, views=2)
+    questions = [Question(str(n), CLIPS[1].cropped(4.1 + n / 10), f"Is it {n}?", choices) for n in range(8)]
+    together = engines.map(answer, [questions[start : start + 2] for start in range(0, 8, 2)], settings)
+    np.testing.assert_allclose(
+        [view.logprobs for batch in together for answered in batch for view in answered.views],
+        [
+            view.logprobs
+            for answered in answer(TransformersEngine(family), questions, settings)
+            for view in answered.views
+        ],
+        rtol=0,
+        atol=1e-3,
+    )
 
 
 def has_requests(engine):
