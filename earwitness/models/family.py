@@ -216,7 +216,7 @@ class Family(ABC):
         return self.encode_controls(f"{system}<|im_start|>")
 
     def _content(self, message: Message) -> Iterator[Piece]:
-        for before, part in pairwise((None, *message.parts)):
+        for before, part in pairwise(("", *message.parts)):
             if isinstance(part, Clip):
                 yield [self.audio_start, *self.audio_ids(part.samples), self.audio_end]
                 continue
@@ -231,7 +231,7 @@ class Family(ABC):
 
     def _encode_pieces(self, pieces: Iterable[Piece]) -> list[int]:
         """Neighbouring texts are encoded as one, since a token may span their border."""
-        ids = []
+        ids: list[int] = []
         for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
             alike: list[Any] = list(run)
             ids += self.encode("".join(alike)) if is_text else [token for piece in alike for token in piece]

@@ -42,6 +42,8 @@ def of_questions(questions: Iterable[Question], crop_seconds: float | None = Non
     for q in questions:
         clip = posixpath.basename(q.clip.path), samples(q.clip, crop_seconds)
         digest.update(json.dumps([q.id, clip, q.text, q.choices, sorted(q.gold), q.reasoning]).encode())
+        if not q.is_simple:  # No run of that format saw such a prompt, so none may go on with it.
+            digest.update(b"\0")
     return digest.hexdigest()[:16]
 
 

@@ -8,8 +8,8 @@ from enum import IntEnum
 from earwitness.qa import phrases
 from earwitness.qa.choices import LETTERS
 from earwitness.qa.mentions import WINDOW, Mention, find_mentions, plain
+from earwitness.rl.rewards.text import after_thinking
 
-_THOUGHT = re.compile(r"(?i)<(/?)(?:think|thinking|thought)>")
 _ONE_LETTER = re.compile(r"(?:<answer>|\\boxed|[\s*_`$\"'{(\[])*+([A-Za-z])(?:</answer>|[\s*_`$\"'})\].])*+")
 
 
@@ -35,7 +35,7 @@ def read_reply(reply: str, choices: Sequence[str]) -> int | None:
     """The position of the one choice that a reply gives after its thinking, or None."""
     if (letter := lone_letter(reply, len(choices))) is not None:
         return letter
-    said = _after_thinking(reply).strip()
+    said = after_thinking(reply).strip()
     if said and said in choices:
         return choices.index(said)
     said = plain(said)
@@ -46,15 +46,9 @@ def read_reply(reply: str, choices: Sequence[str]) -> int | None:
 
 def lone_letter(reply: str, choices: int) -> int | None:
     """The letter's position, if all that a reply says after its thinking is one valid letter."""
-    found = _ONE_LETTER.fullmatch(_after_thinking(reply))
+    found = _ONE_LETTER.fullmatch(after_thinking(reply))
     position = LETTERS.index(found[1].upper()) if found else choices
     return position if position < choices else None
-
-
-def _after_thinking(reply: str) -> str:
-    """Nothing, for a reply that was cut off while thinking."""
-    *earlier, last = _THOUGHT.split(reply)
-    return last if not earlier or earlier[-1] == "/" else ""
 
 
 def _decide(claims: Sequence[Claim]) -> int | None:

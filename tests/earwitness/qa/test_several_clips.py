@@ -1,13 +1,17 @@
 """Questions with several clips, a system prompt, and columns of their own."""
 
+import base64
 import csv
+import io
 import json
 import pickle
 from dataclasses import replace
 
 import pyarrow.parquet
 import pytest
+import soundfile
 
+from actors.compute import Compute
 from earwitness.errors import UserError
 from earwitness.models.prompt import Message
 from earwitness.pocket.settings import require_one_clip_each
@@ -16,8 +20,13 @@ from earwitness.qa.loading import load_questions
 from earwitness.qa.prompts import PromptSettings, make_prompt
 from earwitness.qa.questions import read_questions, silenced, write_questions
 from earwitness.qa.samples import as_sample
+from earwitness.qa.scores import Scores, View
+from earwitness.report.qa import answer_sections
 from earwitness.rl.prompts import chat_prompt
+from earwitness.tagger.routing import route
+from earwitness.tagger.settings import Analyzers
 from tests.helpers import CLIPS, ask, write_jsonl
+from trainers.tagging import add_evidence
 
 SHORT = PromptSettings("Q: {question}\n{choices}")
 PAIR = CLIPS[:2]
@@ -111,3 +120,17 @@ def test_every_clip_is_checked_cropped_and_counted(load, family):
 def test_a_new_pocket_model_refuses_several_clips(load):
     with pytest.raises(UserError, match="1 problem:\n  line 1: it has 2 clips"):
         require_one_clip_each("q.jsonl", [ask(), load(ROW)])
+
+
+def test_the_tagger_gives_no_evidence_for_several_clips(load, tmp_path):
+    question = load(ROW | {"question": "How many pauses are there?"})
+    assert route(question.text, question.texts) == "silence"
+    assert add_evidence([question], Analyzers(cache=str(tmp_path)), Compute()) == [question]
+
+
+def test_the_report_plays_every_clip(load):
+    question = load(ROW, settings=replace(SHORT, crop_seconds=1))
+    scores = Scores(question.id, question.choices, "m", [View(range(2), [-2, -0.2], 1.0, 1)])
+    (case,) = answer_sections([question], [scores])["cases"]
+    played = soundfile.info(io.BytesIO(base64.b64decode(case["audio"].partition(",")[2])))
+    assert played.duration == pytest.approx(3, abs=0.2)
