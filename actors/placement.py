@@ -1,20 +1,18 @@
 """Reserving a plan's resources, all or nothing."""
 
-import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 from ray.util.placement_group import PlacementGroup, placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from actors.compute import CPU_SHARE, Devices, Slot
-from earwitness.errors import UserError, require
+from earwitness.errors import UserError
+from earwitness.models.devices import gpu_memory, node_memory
 
 
 def supply() -> tuple[float, float]:
@@ -52,20 +50,6 @@ class Reservation:
             for slot in asked.values()
         ]
         return min(ray.get(tasks, timeout=60 * self.devices.stall_minutes))
-
-
-def gpu_memory() -> float:
-    import torch
-
-    require(torch.cuda.is_available(), "Ray has a GPU here that torch cannot use. Check its driver, or use the CPU.")
-    return torch.cuda.get_device_properties(0).total_memory
-
-
-def node_memory() -> float:
-    """A container may have less than its machine."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    allowed = limit.read_text().strip() if limit.exists() else "max"
-    return min(psutil.virtual_memory().total, math.inf if allowed == "max" else int(allowed))
 
 
 @contextmanager

@@ -143,15 +143,6 @@ class Pool:
         """Begin loading. The references are ready when the actors are."""
         return self.everywhere(start)
 
-    def scatter(
-        self, function: Callable[..., list[Result]], items: Sequence[Any], *args: Any
-    ) -> Callable[[], list[Result]]:
-        """Give each actor an equal run of `items` now. Calling the result waits for theirs, joined in order."""
-        size = -(-len(items) // len(self))
-        runs = (items[start : start + size] for start in range(0, len(items), size))
-        references = [self.submit(rank, function, some, *args) for rank, some in enumerate(runs)]
-        return lambda: [result for some in self.fetch(references) for result in some]
-
     def map(self, function: Callable[..., Result], batches: Iterable[Any], *args: Any) -> Iterator[Result]:
         """Stream batches through all the actors, holding only a few at a time."""
         pending: deque[ray.ObjectRef] = deque()

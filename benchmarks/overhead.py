@@ -12,16 +12,14 @@ from timing import rounds, spread
 from workloads import write_long_questions, write_moss
 
 from actors.monitoring import Monitor
-from earwitness.qa.rewards import Rewards
-from earwitness.qa.rollouts import roll_out
 from earwitness.runs.checkpoints import save_checkpoint
-from earwitness.runs.folder import Run
-from earwitness.runs.metrics import Metrics
+from earwitness.runs.metrics import METRICS, Metrics
 from jobs.cli import parse
-from trainers.gdpo import train_gdpo
+from trainers.adqa_settings import GdpoSettings
 from trainers.inputs import Inputs
-from trainers.settings import GdpoSettings
-from trainers.training import OUTPUTS, ROLLOUTS, Training, hire_for_training
+from trainers.rl import train_rl
+from trainers.step_log import ROLLOUTS
+from trainers.workers import training_workers
 
 STEPS = 6
 
@@ -35,26 +33,28 @@ def main() -> None:
         write_moss(Path(folder, "model"))
         write_long_questions(Path(folder), STEPS)
         flags = f"""--model {folder}/model --train {folder}/questions.jsonl --out {folder}/run --questions_per_step 1
-            --sampling.max_tokens 2 --compute.device cpu --rewards {{"{Path(__file__).parent}/rewards.py:noise":1}}"""
+            --mine false --sampling.max_tokens 2 --compute.device cpu
+            --rewards {{"{Path(__file__).parent}/rewards.py:noise":1}}"""
         settings = parse(GdpoSettings, flags.split(), None)
         inputs = Inputs.load(settings)
-        with Run.open("adqa_gdpo", settings, {}, OUTPUTS) as run, hire_for_training(inputs, settings) as crew:
-            training = Training(run, crew, inputs, settings)
-            train_gdpo(training, Rewards(settings.rewards), settings, STEPS)
-            steps, learners = [row["time/step"] for row in training.metrics.records[1:]], training.learners
-            groups = crew.engines.ask(0, roll_out, [(inputs.train[0], 0)], settings.prompt, settings.sampling, None)
-            again, figures = Metrics(run, STEPS, Monitor(run.location)), training.metrics.records[-1]
-            rollouts = run.read_records(ROLLOUTS)[:1]
+        with inputs.open_run(settings) as run, training_workers(inputs, settings) as workers:
+            assert workers.sampler
+            task, engines, learner = inputs.task, workers.sampler.pool, workers.learner
+            train_rl(run, task, workers.sampler, learner, settings, until=STEPS)
+            records, rollouts = run.read_records(METRICS), run.read_records(ROLLOUTS)[:1]
+            steps, again = [row["time/step"] for row in records[1:]], Metrics(run, STEPS, Monitor(run.location))
+            prompts = [task.prompt(task.sample(task.train[0]))]
+            payload = prompts, workers.sampler.submit(prompts, settings.sampling, None).result()
 
             def log() -> None:
-                again.log(STEPS, figures)
+                again.log(STEPS, records[-1])
                 run.append(ROLLOUTS, rollouts)
 
             parts = {
-                "Ray's calls": lambda: [pool.ask(0, echo, groups) for pool in (crew.engines, learners.pool)],
-                "The adapter's transfer": lambda: crew.engines.ask(0, "use", learners.publish()),
+                "Ray's calls": lambda: [pool.ask(0, echo, payload) for pool in (engines, learner.pool)],
+                "The adapter's transfer": lambda: engines.ask(0, "sample", [], settings.sampling, learner.publish()),
                 "Logging": log,
-                "A checkpoint, every tenth step": lambda: save_checkpoint(run, learners.checkpoint(STEPS)),
+                "A checkpoint, every tenth step": lambda: save_checkpoint(run, learner.checkpoint(STEPS)),
             }
             seconds = {name: rounds(work, 7) for name, work in parts.items()}
     for name, times in ({"A step": steps} | seconds).items():

@@ -14,8 +14,11 @@ from jobs.config_files import group_of
 
 PAGE = Path(__file__).with_name("settings.md")
 JOBS = {
-    "adqa_gdpo": "trainers.settings:GdpoSettings",
-    "adqa_sft": "trainers.settings:SftSettings",
+    "gdpo_train": "trainers.settings:GdpoTrainSettings",
+    "sft_train": "trainers.settings:SftTrainSettings",
+    "generate": "jobs.generate:GenerateSettings",
+    "adqa_gdpo": "trainers.adqa_settings:GdpoSettings",
+    "adqa_sft": "trainers.adqa_settings:SftSettings",
     "adqa_mine": "jobs.adqa_mine:MineSettings",
     "adqa_answer": "jobs.adqa_answer:AnswerSettings",
     "adqa_ensemble": "jobs.adqa_ensemble:EnsembleSettings",

@@ -20,10 +20,10 @@ from earwitness.settings import OUTPUT
 from earwitness.tagger.catalog import specs
 from earwitness.tagger.settings import Analyzers
 from jobs.cli import launch, parse
-from trainers.settings import AskingSettings
+from trainers.adqa_settings import AskingSettings
 
 if TYPE_CHECKING:
-    from trainers.asking import Asked
+    from trainers.asking import AskingInputs
 
 EVIDENCE = "evidence.jsonl"
 
@@ -53,17 +53,17 @@ def main(arguments: Sequence[str]) -> None:
 
     from actors.cluster import connect
     from earwitness.report.qa import answer_sections
-    from trainers.asking import Asked
+    from trainers.asking import AskingInputs
     from trainers.tagging import model_digests
 
-    asked = Asked.load(settings, need_answers=False)
-    digests = asked.digests | (model_digests(asked.questions, settings.analyzers) if settings.tagger else {})
+    inputs = AskingInputs.load(settings, need_answers=False)
+    digests = inputs.digests | (model_digests(inputs.questions, settings.analyzers) if settings.tagger else {})
     outputs = (SCORES, EVIDENCE, *SUBMISSION_FILES)
-    with Run.open("adqa_answer", settings, digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
+    with Run.open("adqa_answer", settings, digests, outputs, lambda: inputs.format_1(settings.prompt)) as run:
         if not (summary := run.summary):
             with connect():
-                questions = with_hints(run, asked, settings)
-                with asked.engines(settings, questions) as (engines, version):
+                questions = with_hints(run, inputs, settings)
+                with inputs.engines(settings, questions) as (engines, version):
                     scores = answer_stage(run, SCORES, engines, questions, answering, version)
             write_answers(run, {row.id: row.answer for row in scores})
             figures = summarise(questions, scores)
@@ -73,11 +73,11 @@ def main(arguments: Sequence[str]) -> None:
     print(describe(summary), which_to_submit(run.location), sep="\n")
 
 
-def with_hints(run: Run, asked: "Asked", settings: AnswerSettings) -> list[Question]:
+def with_hints(run: Run, inputs: "AskingInputs", settings: AnswerSettings) -> list[Question]:
     """A run that has begun to answer keeps the evidence that it began with, whatever the analyzers would now find."""
     from trainers.tagging import add_evidence, select_prompts
 
-    questions = asked.questions
+    questions = inputs.questions
     if run.has_begun(SCORES):
         stored = {row["id"]: {"route": row["route"], "hint": row["text"]} for row in run.read_records(EVIDENCE)}
         return [replace(question, **stored.get(question.id, {})) for question in questions]
@@ -86,7 +86,7 @@ def with_hints(run: Run, asked: "Asked", settings: AnswerSettings) -> list[Quest
     if settings.selector:
         questions = select_prompts(questions)
     if hinted := [question for question in questions if question.hint or question.route]:
-        check_lengths(settings.questions, hinted, asked.family, settings.prompt)
+        check_lengths(settings.questions, hinted, inputs.family, settings.prompt)
         run.write(EVIDENCE, json_lines({"id": q.id, "route": q.route, "text": q.hint} for q in hinted))
     return questions
 

@@ -9,13 +9,9 @@ from earwitness.data import storage
 from earwitness.errors import require
 from earwitness.pocket.settings import NAME as POCKET
 from earwitness.pocket.settings import is_pocket
-from earwitness.qa import contents
-from earwitness.qa.mining import is_reservoir
-from earwitness.qa.rewards import Rewards
-from earwitness.runs.folder import Run
 from earwitness.runs.unused import refuse_unused
 from jobs.cli import flag_names, launch, parse, print_summary
-from trainers.settings import GdpoSettings, SftSettings
+from trainers.adqa_settings import GdpoSettings, SftSettings
 
 log = logging.getLogger("jobs.adqa_gdpo")
 
@@ -26,29 +22,21 @@ def main(arguments: Sequence[str]) -> None:
         defaults = ["adqa_pocket.yaml"] + ["adqa_quick_start.yaml"] * (settings.train is None)
         settings = parse(GdpoSettings, arguments, __doc__, defaults)
     require(settings.model or not settings.train, "Give --model: a hub id, a folder, or `pocket`.")
-    rewards = Rewards(settings.rewards)
 
+    from earwitness.qa.mining import is_reservoir
     from trainers.check import check
-    from trainers.gdpo import train_gdpo
-    from trainers.inputs import Inputs
-    from trainers.training import OUTPUTS, Training, train
+    from trainers.inputs import Inputs, load_rewards
+    from trainers.training import train_on_cluster
 
+    load_rewards(settings)  # A mistake in one shows before a pocket model is trained.
     settings = with_model(with_questions(settings))
     inputs = Inputs.load(settings)
-    if is_reservoir(inputs.train):
+    if is_reservoir(inputs.task.train):
         refuse_unused(settings, {"mining": f"on {settings.train}, which is a reservoir"}, flag_names(arguments))
     if settings.check:
-        print(check(inputs, rewards, settings))
-        return
-
-    def loop(training: Training) -> None:
-        if settings.mine and not is_reservoir(inputs.train):
-            training.mine(settings.mining)
-        train_gdpo(training, rewards, settings, settings.steps)
-
-    digests = inputs.digests | {"rewards": contents.of_rewards(settings.rewards)}
-    with Run.open("adqa_gdpo", settings, digests, OUTPUTS, lambda: inputs.format_1(settings.prompt)) as run:
-        print_summary(run.summary or train(run, inputs, settings, loop))
+        print(check(inputs, settings))
+    else:
+        print_summary(train_on_cluster(inputs, settings))
 
 
 def with_questions(settings: GdpoSettings) -> GdpoSettings:

@@ -12,7 +12,7 @@ from earwitness.report import write_report
 from earwitness.runs.folder import Run
 from earwitness.settings import FREE, OUTPUT
 from jobs.cli import launch, parse
-from trainers.settings import AskingSettings
+from trainers.adqa_settings import AskingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,17 +28,17 @@ def main(arguments: Sequence[str]) -> None:
     settings = parse(MineSettings, arguments, __doc__)
 
     from earwitness.report.qa import mining_sections
-    from trainers.asking import Asked
+    from trainers.asking import AskingInputs
 
-    asked = Asked.load(settings, need_answers=True, skip_bad=settings.skip_bad)
-    require(not is_reservoir(asked.questions), f"{settings.questions} is a reservoir already. Mine its source.")
+    inputs = AskingInputs.load(settings, need_answers=True, skip_bad=settings.skip_bad)
+    require(not is_reservoir(inputs.questions), f"{settings.questions} is a reservoir already. Mine its source.")
     outputs = (DIAGNOSTICS, RESERVOIR, COPIES)
-    with Run.open("adqa_mine", settings, asked.digests, outputs, lambda: asked.format_1(settings.prompt)) as run:
+    with Run.open("adqa_mine", settings, inputs.digests, outputs, lambda: inputs.format_1(settings.prompt)) as run:
         if summary := run.summary:
-            follow_audio(run, asked.questions)
+            follow_audio(run, inputs.questions)
         else:
-            with asked.engines(settings) as (engines, version):
-                _, table = mine(run, engines, asked.questions, settings.answering(), version, settings.mining)
+            with inputs.engines(settings) as (engines, version):
+                _, table = mine(run, engines, inputs.questions, settings.answering(), version, settings.mining)
             sections = mining_sections(run.read_records(DIAGNOSTICS), table)
             write_report(run, f"Mining {as_submitted(settings.questions)}", **sections)
             summary = run.finish({"mining": table})

@@ -15,9 +15,8 @@ from typing import Any, TypeVar, get_args, get_origin
 import jsonargparse
 import yaml
 
-import actors  # noqa: F401  It turns telemetry off.
+from actors.process import prepare_process
 from earwitness.errors import UserError, require
-from earwitness.qa.verdict import Verdict
 from earwitness.runs.unused import refuse_unused
 from earwitness.settings import unused_settings
 from jobs.config_files import CONFIGS, group_of, read_config, require_unique_keys
@@ -28,6 +27,7 @@ _FLAG = re.compile(r"--([\w.-]+)(?:=(.*))?", re.DOTALL)
 
 
 def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
+    prepare_process()
     logging.basicConfig(format="%(message)s")
     for package in ("actors", "earwitness", "jobs", "trainers", "tune_spaces"):
         logging.getLogger(package).setLevel(logging.INFO)
@@ -71,8 +71,10 @@ def flag_names(arguments: Sequence[str]) -> list[str]:
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    if "verdict" in summary:
-        print(Verdict(**summary["verdict"]))
+    from earwitness.report.verdicts import describe_verdicts
+
+    if verdicts := describe_verdicts(summary):
+        print(verdicts)
     for product in ("model", "adapter"):
         if product in summary:
             print(f"The {product} is in {summary[product]}")

@@ -28,7 +28,7 @@ def gdpo_flags(folder, steps, learners):
     return f"""--model {MODEL} --train {write_tiny_questions(folder)} --dev {folder}/questions.jsonl --steps {steps}
         --learners {learners} --questions_per_step 3 --sampling.completions 4 --sampling.max_tokens 4 --lora.rank 64
         --optimizer.learning_rate 1e-3 --reporting.dev_every 4 --reporting.checkpoint_every 3 --compute.device cpu
-        --compute.share_weights false --rewards {{"accuracy":1,"tests.helpers:noise":0.5}}""".split()
+        --overlap --dynamic_sampling --rewards {{"accuracy":1,"tests.helpers:noise":0.5}}""".split()
 
 
 def uvcom_flags(folder, epochs, workers):

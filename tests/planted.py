@@ -4,11 +4,11 @@ from actors import engines
 
 
 def learner_whose_completions_see_each_other(*arguments):
-    from actors.learner import Learner
+    from actors.learner import ZeroRank
     from earwitness.models import attention, layers
 
     layers.dense_mask = lambda ends, device: attention.dense_mask(0 * ends + len(ends), device)
-    learner = Learner(*arguments)
+    learner = ZeroRank(*arguments)
     learner.gradients.layers.compile = lambda _: layers.Layers.compile(learner.gradients.layers, "eager")
     return learner
 

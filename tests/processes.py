@@ -23,7 +23,6 @@ def wait_for(condition, seconds=240, every=0.05):
 def guarded(folder):
     """An environment that knows no cluster, and logs and refuses any reach past loopback."""
     environment = {name: value for name, value in os.environ.items() if name not in LOOPBACK and "RAY_" not in name}
-    environment["OMP_WAIT_POLICY"] = "PASSIVE"
     return environment | {"PYTHONPATH": f"{ROOT}/tests/guard:{ROOT}", "GUARD_LOG": str(folder / "guard.log")}
 
 

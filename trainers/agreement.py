@@ -1,4 +1,4 @@
-"""The checks at the start of a job: each fast path must be the same model as the plain one, on one small batch."""
+"""The checks at the start of a job: an engine must be the same model as the plain one, on one small batch."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,47 +10,28 @@ import numpy as np
 
 from actors.compute import Plan
 from actors.engines import build_engine, publish
-from actors.learners import Learners
+from actors.learners import RayLearner
 from actors.pool import Pool
 from actors.workers import Placement
-from earwitness.data.audio import Clip
 from earwitness.errors import UserError
 from earwitness.failures import EngineFault, one_line
-from earwitness.models.adapters import Adapter
 from earwitness.models.engine import AdapterVersion, Engine, Sampling
 from earwitness.models.family import Family
 from earwitness.models.memory import Workload
 from earwitness.models.prompt import Prompt
 from earwitness.qa.prompts import letter_ids
 from earwitness.rl.examples import Example, Target
+from trainers.probes import perturbed
 
 DEFAULT_MAX_GAP = {"float32": 0.01, "bfloat16": 0.5}
-PROBE_SECONDS = (9, 5)
-PROBE_TEXT = "Which sound is this?\nA. rain\nB. a dog\nC. speech\nD. music\nAnswer with one letter."
 
 
-def probe_prompts(family: Family, clips: Sequence[Clip]) -> list[Prompt]:
-    """Two short prompts on the user's own audio, of different lengths."""
-    ends = zip((clips[0], clips[-1]), PROBE_SECONDS, strict=True)
-    return [family.prompt(PROBE_TEXT, clip.cropped(seconds)) for clip, seconds in ends]
-
-
-def check_agreement(engines: Pool, learners: Learners, prompt: Prompt) -> float:
+def check_agreement(engines: Pool, learner: RayLearner, prompt: Prompt) -> float:
     """Give the largest gap between an engine and the learner on this prompt, or raise if it is too large."""
-    probe = perturbed(learners.adapter())
+    probe = perturbed(learner.adapter())
     measured = engines.gather(sample_and_score, prompt, publish(probe))
-    gaps = [learners.gap(example, probe) for examples in measured for example in examples]
-    return _within_limit(gaps, learners.plan, f"Engine and learner disagree on {prompt.clip.path}")
-
-
-def accelerate(learners: Learners, prompts: Sequence[Prompt]) -> list[str]:
-    """The completions are pieces of the prompts' text. They branch, and cross FlexAttention's blocks."""
-    examples = []
-    for prompt in prompts:
-        text = prompt.ids[-20:]
-        targets = (Target(text * 4, 1.0), Target(text[:9] + text[::-1], 0.5), Target(text[5:8], -0.3))
-        examples.append(Example(prompt, targets))
-    return learners.accelerate(examples, perturbed(learners.adapter()))
+    gaps = [learner.gap(example, probe) for examples in measured for example in examples]
+    return _within_limit(gaps, learner.plan, f"Engine and learner disagree on {_subject(prompt)}")
 
 
 def reference_scores(
@@ -75,7 +56,7 @@ def check_engines(
     gaps = []
     for letters, decoding_gap in engines.gather(compare_with_prefill, prompt, version):
         gaps += [decoding_gap] + ([] if reference is None else [np.abs(letters - reference).mean()])
-    return _within_limit(gaps, plan, f"The engine and the plain model disagree on {prompt.clip.path}")
+    return _within_limit(gaps, plan, f"The engine and the plain model disagree on {_subject(prompt)}")
 
 
 def sample_and_score(engine: Engine, prompt: Prompt, version: AdapterVersion | None) -> Sequence[Example]:
@@ -87,7 +68,7 @@ def sample_and_score(engine: Engine, prompt: Prompt, version: AdapterVersion | N
     except UserError:
         raise
     except Exception as error:  # Compilers, drivers and kernels each have errors of their own.
-        raise EngineFault(f"The engine failed on {prompt.clip.path} ({one_line(error)}).") from error
+        raise EngineFault(f"The engine failed on {_subject(prompt)} ({one_line(error)}).") from error
     sampled = [Target(completion.ids, 0, completion.logprobs) for completion in group]
     named = [Target((letter,), 0, (float(value),)) for letter, value in zip(letters, scored.logprobs, strict=True)]
     return Example(prompt, tuple(sampled)), Example(prompt, tuple(named))
@@ -106,15 +87,8 @@ def compare_with_prefill(engine: Engine, prompt: Prompt, version: AdapterVersion
     return np.concatenate([target.sampler_logprobs or () for target in named.targets]), float(np.mean(gaps or 0))
 
 
-def perturbed(adapter: Adapter) -> Adapter:
-    """A new adapter changes nothing, so it would not show a path that ignores adapters."""
-    rng = np.random.default_rng(0)
-    std = 0.16 * np.sqrt(adapter.rank) / adapter.alpha
-    weights = {
-        name: weight + rng.normal(0, std, weight.shape).astype(np.float32) if ".lora_B." in name else weight
-        for name, weight in adapter.weights.items()
-    }
-    return Adapter(adapter.alpha, weights)
+def _subject(prompt: Prompt) -> str:
+    return prompt.clips[0].path if prompt.clips else "a prompt with no audio"
 
 
 def _within_limit(gaps: Sequence[float], plan: Plan, heading: str) -> float:

@@ -3,27 +3,29 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 from earwitness.models.adapters import Adapter
 from earwitness.models.engine import AdapterVersion, Engines
 from earwitness.models.family import Family, open_model
 from earwitness.qa.loading import load_questions
-from earwitness.qa.prompts import PromptSettings
+from earwitness.qa.prompts import PromptSettings, make_prompt
 from earwitness.qa.questions import Question
 from earwitness.runs.folder import Record
+from trainers.adqa_settings import AskingSettings
 from trainers.inputs import model_digests, model_hashes, question_digests, question_hashes
-from trainers.settings import AskingSettings
-from trainers.workers import answering_engines
+from trainers.workers import inference_engines
+from trainers.workload import workload_of
 
 
 @dataclass(frozen=True)
-class Asked:
+class AskingInputs:
     family: Family
     adapter: Adapter | None
     questions: list[Question]
 
     @classmethod
-    def load(cls, settings: AskingSettings, need_answers: bool, skip_bad: bool = False) -> "Asked":
+    def load(cls, settings: AskingSettings, need_answers: bool, skip_bad: bool = False) -> "AskingInputs":
         family = open_model(settings.model, settings.prompt.time_markers)
         adapter = family.load_adapter(settings.adapter)
         questions = load_questions(
@@ -48,4 +50,6 @@ class Asked:
         self, settings: AskingSettings, questions: Sequence[Question] = ()
     ) -> AbstractContextManager[tuple[Engines, AdapterVersion | None]]:
         """`questions` are those to plan memory for, if they have grown since they were loaded."""
-        return answering_engines(self.family, self.adapter, questions or self.questions, settings)
+        rows, prompt = questions or self.questions, partial(make_prompt, self.family, settings=settings.prompt)
+        workload = workload_of(self.family, rows, prompt, settings.max_tokens, settings.prompt.max_tokens, self.adapter)
+        return inference_engines(self.family, self.adapter, rows, workload, settings)

@@ -6,7 +6,6 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
@@ -17,23 +16,23 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from earwitness.errors import require
-from earwitness.models.engine import InProcess
 from earwitness.models.family import open_model
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.optimizer import Optimizer
 from earwitness.pocket.blank import blank_network, write_blank
 from earwitness.pocket.choosing import choosing_losses
 from earwitness.pocket.hearing import hearing_losses
-from earwitness.pocket.settings import NAME
+from earwitness.pocket.settings import NAME, require_one_clip_each
 from earwitness.qa.prompts import render
 from earwitness.qa.questions import Question
 from earwitness.report import write_report
-from earwitness.report.qa import training_sections
+from earwitness.report.training import training_sections
+from earwitness.rl.rewards import Rewards
+from earwitness.rl.sampler import LocalSampler
 from earwitness.runs.folder import Record, Run
 from earwitness.runs.metrics import EVENTS, METRICS, Metrics
-from trainers.dev import Dev
-from trainers.inputs import Inputs, load_splits, question_digests, question_hashes
-from trainers.settings import SftSettings
+from trainers.adqa_settings import SftSettings
+from trainers.inputs import choice_task, load_splits, question_digests, question_hashes
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +46,7 @@ def make_pocket(settings: SftSettings) -> Record:
     require(not settings.adapter, "--model pocket starts from nothing. Leave out --adapter.")
     require(settings.learn == "letters", "A new pocket model learns letters. Give its folder as --model for more.")
     train, dev = load_splits(settings, None)
+    require_one_clip_each(str(settings.train), train)
     hours = sum(clip.seconds for clip in {question.clip for question in train}) / 3600
     require(hours <= MOST_HOURS, f"{settings.train} has {hours:.0f} hours of audio. Give a pocket model {MOST_HOURS}.")
     digests = {"model": NAME} | question_digests(train=train, dev=dev)
@@ -64,14 +64,10 @@ def make_pocket(settings: SftSettings) -> Record:
                 for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == "config.json"):
                     run.write(f"{MODEL}/{file.name}", file.read_bytes())  # The config goes last, and marks it whole.
         summary: Record = {"model": run.path(MODEL)}
-        sections = training_sections(run.read_records(METRICS))
-        if dev:
-            family = open_model(run.path(MODEL), settings.prompt.time_markers)
-            engines, inputs = InProcess(TransformersEngine(family)), Inputs(family, None, train, dev)
-            judged = Dev(run, engines, inputs, settings.answering)
-            verdict = judged.verdict(None)
-            summary["verdict"] = asdict(verdict)
-            sections |= judged.report_sections(verdict)
+        family = open_model(run.path(MODEL), settings.prompt.time_markers)
+        task = choice_task(family, Rewards({}), settings, train, dev)
+        summary |= task.conclude(run, LocalSampler(TransformersEngine(family)) if dev else None, None)
+        sections = training_sections(run, task, summary, run.read_records(METRICS))
         write_report(run, "Training a pocket model", **sections)
         return run.finish(summary)
 

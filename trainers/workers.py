@@ -1,75 +1,70 @@
 """Starting a job's engines and learners: planned from its inputs, and checked before they do any of its work."""
 
-import heapq
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 from actors.cluster import connect
 from actors.compute import Compute, Plan
 from actors.engines import publish
-from actors.learners import Learners
+from actors.learners import RayLearner
 from actors.pool import Pool
+from actors.sampler import RaySampler
 from actors.workers import place, start_engines, with_fallbacks
-from earwitness.models.adapters import Adapter, LoraSettings
+from earwitness.models.adapters import Adapter
 from earwitness.models.engine import PROMPTS_A_BATCH, AdapterVersion
 from earwitness.models.family import Family
 from earwitness.models.memory import Workload
-from earwitness.qa.prompts import PromptSettings, make_prompt
-from earwitness.qa.questions import Question
-from trainers.agreement import accelerate, check_agreement, check_engines, probe_prompts, reference_scores
+from earwitness.rl.verdict import Row
+from trainers.agreement import check_agreement, check_engines, reference_scores
 from trainers.inputs import Inputs
-from trainers.settings import AskingSettings, GdpoSettings, TrainingSettings
-
-MEASURED = 32
-"""How many of the longest clips, and of the longest texts, are tokenised to find the longest prompt."""
+from trainers.probes import accelerate, probe_prompts
+from trainers.settings import InferenceSettings, LoopSettings, RlSettings
+from trainers.workload import training_workload
 
 
 @dataclass(frozen=True)
 class Workers:
     plan: Plan
-    learners: Learners
-    engines: Pool | None
+    learner: RayLearner
+    sampler: RaySampler | None
     """None for SFT with no dev set."""
     first_gap: float | None
     """Between the engines and the learner."""
-    fallbacks: list[str]
-    """What was wrong with each accelerated path that the learners do without."""
+    compiled: bool
+    """Whether the learner took every accelerated path."""
 
 
 @contextmanager
-def training_workers(inputs: Inputs, settings: TrainingSettings) -> Iterator[Workers]:
-    family, start, sampling = inputs.family, inputs.adapter or settings.lora, settings.sampling
-    samples, overlap = isinstance(settings, GdpoSettings), isinstance(settings, GdpoSettings) and settings.overlap
-    workload = replace(
-        _workload(family, [*inputs.train, *inputs.dev], settings.prompt, sampling.max_tokens, start),
-        completions=sampling.completions if samples else 1,
-        groups=settings.questions_per_step,
-    )
-    count = settings.engines if samples or inputs.dev else 0
-    prompts = probe_prompts(family, [inputs.train[0].clip, inputs.train[-1].clip])
+def training_workers(inputs: Inputs, settings: LoopSettings) -> Iterator[Workers]:
+    task, family = inputs.task, inputs.task.family
+    workload, prompts = training_workload(task, inputs.adapter, settings), probe_prompts(family, task.train)
+    count = settings.engines if isinstance(settings, RlSettings) or task.dev else 0
+    overlap = isinstance(settings, RlSettings) and settings.overlap
 
     def begin(stack: ExitStack, compute: Compute) -> Workers:
         placement = stack.enter_context(place(family, compute, workload, count, settings.learners, overlap))
         plan, engines = placement.plan, None
         if count and not plan.shared_weights:
             engines = stack.enter_context(start_engines(family, placement, workload))
-        learners = Learners(family.model, start, settings.optimizer, settings.seed, placement)
-        engines = learners.as_engines() if plan.shared_weights else engines
-        gap = check_agreement(engines, learners, prompts[0]) if engines else None
-        return Workers(plan, learners, engines, gap, accelerate(learners, prompts) if plan.compiled else [])
+        learner = RayLearner(
+            family.model, inputs.adapter or settings.lora, settings.optimizer, settings.seed, placement
+        )
+        engines = stack.enter_context(closing(learner.as_engines())) if plan.shared_weights else engines
+        gap = check_agreement(engines, learner, prompts[0]) if engines else None
+        # An engine on the same weights has encoded the clips already.
+        compiled = plan.compiled and not accelerate(learner, prompts, encode_together=not plan.shared_weights)
+        return Workers(plan, learner, RaySampler(engines) if engines else None, gap, compiled)
 
     with connect(), with_fallbacks(begin, settings.compute) as workers:
         yield workers
 
 
 @contextmanager
-def answering_engines(
-    family: Family, adapter: Adapter | None, questions: Sequence[Question], settings: AskingSettings
+def inference_engines(
+    family: Family, adapter: Adapter | None, rows: Sequence[Row], workload: Workload, settings: InferenceSettings
 ) -> Iterator[tuple[Pool, AdapterVersion | None]]:
-    workload = _workload(family, questions, settings.prompt, settings.max_tokens, adapter)
-    workload = replace(workload, groups=min(len(questions), PROMPTS_A_BATCH))
-    prompt = probe_prompts(family, [questions[0].clip])[0]
+    workload, prompt = replace(workload, groups=min(len(rows), PROMPTS_A_BATCH)), probe_prompts(family, rows)[0]
 
     def begin(stack: ExitStack, compute: Compute) -> tuple[Pool, AdapterVersion | None]:
         placement = stack.enter_context(place(family, compute, workload, settings.engines))
@@ -81,21 +76,3 @@ def answering_engines(
 
     with connect(), with_fallbacks(begin, settings.compute) as started:
         yield started
-
-
-def _workload(
-    family: Family,
-    questions: Sequence[Question],
-    prompt: PromptSettings,
-    completion_tokens: int,
-    lora: Adapter | LoraSettings | None,
-) -> Workload:
-    longest = heapq.nlargest(MEASURED, questions, lambda q: q.clip.samples)
-    longest += heapq.nlargest(MEASURED, questions, lambda q: len(q.text) + len(q.hint) + sum(map(len, q.choices)))
-    return Workload(
-        max(len(make_prompt(family, question, prompt).ids) for question in longest),
-        completion_tokens,
-        lora_rank=lora.rank if lora else None,
-        adapter_bytes=family.sizes.adapter(lora.rank, lora.targets) if lora else 0,
-        context_tokens=prompt.max_tokens + completion_tokens,
-    )

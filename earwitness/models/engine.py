@@ -100,16 +100,3 @@ class Engines(Protocol):
     def __len__(self) -> int: ...
 
     def map(self, function: Callable[..., Result], batches: Iterable[Any], *args: Any) -> Iterator[Result]: ...
-
-
-@dataclass(frozen=True)
-class InProcess:
-    """`Engines` with no cluster."""
-
-    engine: Engine
-
-    def __len__(self) -> int:
-        return 1
-
-    def map(self, function: Callable[..., Result], batches: Iterable[Any], *args: Any) -> Iterator[Result]:
-        return (function(self.engine, batch, *args) for batch in batches)

@@ -160,8 +160,8 @@ class Planner:
             peak = max(wanted, min(self.hardware.usable, VLLM_ALONE * self.hardware.memory + self.hardware.runtime))
         else:
             peak = wanted
-        tokens = (peak - self._engine_base - VLLM_OVERHEAD) * self.tensor_parallel / self.sizes.cache(1)
-        return MemoryPlan(cached_tokens=int(tokens), engine_peak=peak, vllm_bytes=peak - self.hardware.runtime)
+        tokens = int((peak - self._engine_base - VLLM_OVERHEAD) * self.tensor_parallel / self.sizes.cache(1))
+        return MemoryPlan(cached_tokens=tokens, engine_peak=peak, vllm_bytes=peak - self.hardware.runtime)
 
     def _with_learner(self, plan: MemoryPlan, room: float) -> MemoryPlan:
         sizes, work, copies = self.sizes, self.workload, self._key_copies

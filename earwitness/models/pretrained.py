@@ -14,7 +14,7 @@ os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 def load_pretrained(architecture: Any, model: str, revision: str | None = None, **options: Any) -> Any:
     """In float32. transformers gives random values to parameters that a checkpoint lacks, and only logs it."""
     network, report = architecture.from_pretrained(
-        model, revision=revision, dtype=torch.float32, output_loading_info=True, **options
+        model, revision=revision, dtype=torch.float32, output_loading_info=True, use_kernels=False, **options
     )
     missing = [name for name, _ in network.named_parameters() if name in report["missing_keys"]]
     require(

@@ -12,8 +12,7 @@ from earwitness.models.engine import AdapterVersion, Engine, NextToken
 from earwitness.models.prompt import Prompt
 from earwitness.qa.prompts import PromptSettings, letter_ids, make_prompt
 from earwitness.qa.questions import LETTERS, Question
-from earwitness.qa.rewards import Attempt
-from earwitness.qa.rollouts import read_attempt
+from earwitness.qa.rewards import Attempt, read_attempt
 from earwitness.qa.scores import Scores, View
 from earwitness.qa.views import view_orders
 from earwitness.rl.prompts import EMPTY_THOUGHT

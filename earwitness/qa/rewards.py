@@ -1,18 +1,13 @@
-"""Rewards: plain functions from an attempt to a number."""
+"""The rewards of multiple choice, and a rollout as its rewards see it."""
 
-import math
-import numbers
-import pkgutil
-import runpy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from earwitness.errors import UserError, require
 from earwitness.models.engine import Completion
+from earwitness.models.family import Family
 from earwitness.qa.questions import Question
-from earwitness.qa.replies import lone_letter
+from earwitness.qa.replies import lone_letter, read_reply
+from earwitness.rl.rollouts import Rollout
 
 
 @dataclass(frozen=True)
@@ -27,43 +22,18 @@ class Attempt:
     cut_off: bool
 
 
-Reward = Callable[[Attempt], float]
-
-BUILT_IN: dict[str, Reward] = {
+CHOICE_REWARDS: dict[str, Callable[[Attempt], float]] = {
     "accuracy": lambda attempt: float(attempt.choice in attempt.question.gold),
     "format": lambda attempt: float(lone_letter(attempt.text, len(attempt.question.choices)) is not None),
 }
 
 
-class Rewards:
-    def __init__(self, weights: Mapping[str, float]) -> None:
-        """`weights` is by name: a built-in, `package.module:function` or `file.py:function`."""
-        self.weights = np.array(list(weights.values()), float)
-        self.functions = {name: BUILT_IN.get(name) or _import(name) for name in weights}
-
-    def __call__(self, groups: Sequence[Sequence[Attempt]]) -> np.ndarray:
-        """[groups, completions, rewards], unweighted."""
-        return np.array([[[self._one(name, x) for name in self.functions] for x in group] for group in groups])
-
-    def _one(self, name: str, attempt: Attempt) -> float:
-        value = self.functions[name](attempt)
-        if not isinstance(value, numbers.Real | np.bool_) or not math.isfinite(value):
-            raise UserError(
-                f"The reward {name} gave {value!r} for question {attempt.question.id} and the completion "
-                f"{attempt.text[:200]!r}. Make it return a finite number."
-            )
-        return float(value)
+def as_attempt(rollout: Rollout) -> Attempt:
+    question: Question = rollout.sample.source
+    choice = read_reply(rollout.text, question.texts)
+    return Attempt(question, rollout.completion, rollout.text, choice, rollout.truncated)
 
 
-def _import(name: str) -> Reward:
-    module, _, function = name.rpartition(":")
-    require(
-        module and function,
-        f"There is no reward {name!r}. Give {', '.join(BUILT_IN)}, package.module:function or file.py:function.",
-    )
-    try:
-        reward = runpy.run_path(module)[function] if module.endswith(".py") else pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, KeyError, OSError, ValueError) as error:
-        raise UserError(f"Cannot load the reward {name}: {error!r}. Check its name.") from error
-    require(callable(reward), f"The reward {name} is not a function.")
-    return reward
+def read_attempt(family: Family, question: Question, completion: Completion) -> Attempt:
+    text, truncated = family.decode(completion.ids), completion.ids[-1] not in family.stop_ids
+    return Attempt(question, completion, text, read_reply(text, question.texts), truncated)

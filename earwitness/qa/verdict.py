@@ -1,16 +1,14 @@
-"""Whether training helped, and whether the model listens."""
+"""The verdict on accuracy: whether training helped, and whether the model listens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from earwitness.qa.questions import Question
 from earwitness.qa.scores import Scores
 from earwitness.qa.submission import is_right
-
-LEAKS_SHOWN = 5
+from earwitness.rl.verdict import LEAKS_SHOWN, cluster, find_leaks, paired_interval
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,7 @@ def judge(
     after: Sequence[Scores],
     silenced: Sequence[Scores],
 ) -> Verdict:
-    clips, trained = list(map(_sound, dev)), {_sound(question): question.id for question in reversed(train)}
-    leaks = [(question.id, trained[clip]) for question, clip in zip(dev, clips, strict=True) if clip in trained]
+    clusters, leaks = list(map(cluster, dev)), find_leaks(dev, train)
     right, deaf = hits(dev, after), hits(dev, silenced)
     start = hits(dev, before) if before else None
     return Verdict(
@@ -72,12 +69,12 @@ def judge(
         chance=100 * float(np.mean([len(question.gold) / len(question.choices) for question in dev])),
         after=percent(right),
         silence=percent(deaf),
-        audio_interval=paired_interval(right - deaf, clips),
+        audio_interval=interval_in_points(right - deaf, clusters),
         unparsed=percent(np.array([all(view.choice is None for view in row.views) for row in after])),
         heard_in_training=len(leaks),
         before=None if start is None else percent(start),
         gain=None if start is None else percent(right - start),
-        gain_interval=None if start is None else paired_interval(right - start, clips),
+        gain_interval=None if start is None else interval_in_points(right - start, clusters),
         leaks=leaks[:LEAKS_SHOWN],
     )
 
@@ -90,19 +87,6 @@ def percent(values: np.ndarray) -> float:
     return 100 * float(values.mean())
 
 
-def paired_interval(differences: np.ndarray, clips: Sequence[str]) -> tuple[float, float]:
-    """The 95% interval, in points, of the mean of differences that are -1, 0 or 1.
-
-    This is Agresti and Min's interval, which adds half a question to each of the four outcomes and so
-    stays honest when few answers change. Questions about one clip succeed together, so their
-    residuals are summed before they are squared.
-    """
-    size = len(differences) + 2
-    centre = differences.sum() / size
-    residuals = np.bincount(np.unique(clips, return_inverse=True)[1], differences - centre)
-    margin = NormalDist().inv_cdf(0.975) * np.sqrt((residuals**2).sum() + 1 + 2 * centre**2) / size
-    return 100 * max(-1.0, float(centre - margin)), 100 * min(1.0, float(centre + margin))
-
-
-def _sound(question: Question) -> str:
-    return question.clip.digest or question.clip.path
+def interval_in_points(differences: np.ndarray, clusters: Sequence[str]) -> tuple[float, float]:
+    low, high = paired_interval(differences, clusters)
+    return 100 * low, 100 * high

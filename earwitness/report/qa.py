@@ -11,19 +11,11 @@ from earwitness.qa.contrast import SHARES
 from earwitness.qa.questions import LETTERS, Question
 from earwitness.qa.scores import Scores
 from earwitness.qa.verdict import hits
-from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, curves, player
+from earwitness.report.media import COLOURS, PLAYED_SECONDS, Chart, player
 from earwitness.runs.folder import Record
 from earwitness.tagger.routing import route
 
 CASES, MAP_POINTS = 12, 6000
-CURVES = (
-    *("dev/accuracy", "reward/total", "rollout/flat_groups", "train/loss", "train/entropy", "rollout/length"),
-    *("train/grad_norm", "train/gap", "train/kl", "time/step", "hearing/accuracy", "choosing/accuracy"),
-)
-
-
-def training_sections(records: Sequence[Record]) -> Record:
-    return {"curves": curves(records, CURVES)}
 
 
 def answer_sections(questions: Sequence[Question], scores: Sequence[Scores]) -> Record:

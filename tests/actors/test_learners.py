@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from actors.compute import Compute, make_plan
-from actors.learner import Learner
-from actors.learners import Learners
+from actors.learners import RayLearner
 from actors.placement import reserve
 from actors.workers import Placement
 from earwitness.errors import UserError
@@ -29,7 +28,7 @@ def start_learners(family, adapter, ranks, limits=ONE_GROUP, **compute):
     plan = make_plan(Compute(device="cpu", **compute), 1, ranks, False, 2, 0)
     plan = replace(plan, memory=MemoryPlan(limits))
     with reserve(plan.bundles, "The test's learners", PATIENT) as reservation:
-        yield Learners(family.model, adapter, Optimizer(clip_norm=0), 0, Placement(plan, reservation))
+        yield RayLearner(family.model, adapter, Optimizer(clip_norm=0), 0, Placement(plan, reservation))
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +60,7 @@ def test_any_split_of_micro_batches_gives_the_plain_gradient(learners, family, n
     wanted = gradient(plain_loss(network, examples, OBJECTIVE), lora)
     assert_close(flat(learners.checkpoint(1), "exp_avg") / 0.1, wanted)
     assert metrics["train/grad_norm"] == pytest.approx(wanted.norm().item(), rel=1e-3)
-    np.testing.assert_equal(*(rank.weights for rank in learners.pool.gather(Learner.adapter)))
+    np.testing.assert_equal(*(rank.weights for rank in learners.pool.gather("adapter")))
 
 
 def test_two_ranks_equal_one_through_idle_steps_and_a_checkpoint_moves_between_them(learners, family, adapter):

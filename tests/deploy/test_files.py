@@ -20,7 +20,7 @@ from actors.monitoring import GAUGES
 from actors.process import OPENMP
 from jobs.cli import parse
 from tests.helpers import ROOT
-from trainers.settings import GdpoSettings
+from trainers.adqa_settings import GdpoSettings
 
 DEPLOY = ROOT / "deploy"
 RAYJOB = yaml.safe_load((DEPLOY / "rayjob.yaml").read_text())

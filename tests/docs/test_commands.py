@@ -28,6 +28,9 @@ TRAINING = "--steps 2 --questions_per_step 2 --sampling.max_tokens 24 --engines 
 RETRIEVAL = "--epochs 1 --batch 2 --encoder whisper --encoding.model openai/whisper-tiny --encoding.row_seconds 0.5"
 SFABD = "--sfabd.width 8 --sfabd.depth 1 --sfabd.text_model {text_model}"
 SMALL = {
+    "gdpo_train": f"--model {MODEL} {TRAINING}",
+    "sft_train": f"--model {MODEL} {TRAINING}",
+    "generate": f"--model {MODEL} --max_tokens 4",
     "adqa_gdpo": f"--model {MODEL} {TRAINING}",
     "adqa_sft": f"--model {MODEL} {TRAINING}",
     "adqa_mine": f"--model {MODEL} --max_tokens 2 --engines 1",
@@ -44,6 +47,7 @@ ORDER = (
     "systems",
     "data",
     "audio",
+    "tasks",
     "moments",
     "reproduce-uvcom",
     "reproduce-sfabd",
@@ -81,6 +85,17 @@ def write_moment_files():
         Path(f"data/CharadesSTA/{name}.json").write_text(json.dumps(videos))
 
 
+def block(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[number]
+
+
+def write_the_whole_example():
+    for name in ("describe_train.jsonl", "describe_dev.jsonl"):
+        Path(name).write_text(block("tasks", "json"))
+    Path("describe_rewards.py").write_text(block("tasks", "python"))
+    Path("describe.yaml").write_text(block("tasks", "yaml"))
+
+
 def test_every_page_with_commands_is_run():
     assert {page.stem for page in (ROOT / "docs").glob("*.md") if commands(page)} == set(ORDER)
 
@@ -93,16 +108,20 @@ def test_the_manuals_commands_run_in_order(cluster, tmp_path, monkeypatch, text_
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         write_jsonl(name, questions)
     write_moment_files()
+    write_the_whole_example()
+    exec(block("tasks", "python", 1).replace("MODEL", MODEL), {})
     other_model = str(shutil.copytree(MODEL, tmp_path / "other"))
     for job, *flags in (command for page in ORDER for command in commands(ROOT / f"docs/{page}.md")):
         small = SMALL.get(job, SMALL.get(f"{job} {flags[0]}", "")).format(text_model=text_model).replace(":[", ":\\ [")
-        more = [*shlex.split(small), *ON_CPU] if small else []
+        more = [*shlex.split(small), *ON_CPU[: 2 if "--prompt" in flags else None]] if small else []
         more += ["--model", other_model] * ("adqa_qwen" in flags)
         importlib.import_module(f"jobs.{job}").main([*flags, *more])
         assert capsys.readouterr().out.strip(), job
     made = (
         "s4/answers.csv",
         "tuned/adapter",
+        "notebook/adapter",
+        "generate/replies.jsonl",
         "moments_find/submission.jsonl",
         "sweep_sfa/best.yaml",
         "multi/summary.json",

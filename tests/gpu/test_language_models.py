@@ -11,7 +11,7 @@ import torch
 from actors.cluster import connect
 from actors.compute import Compute
 from actors.engines import publish
-from actors.learners import Learners
+from actors.learners import RayLearner
 from actors.workers import place, start_engines
 from earwitness.models.engine import Sampling
 from earwitness.models.lora import Lora
@@ -98,7 +98,7 @@ def backend(_):
 def test_learners_reduce_over_nccl_in_bfloat16(real_cluster, device, family, adapter, wanted, ranks):
     examples, compute = random_examples(family, 4), Compute(device=device, dtype="bfloat16", wait_seconds=60)
     with place(family, compute, WORKLOAD, 0, ranks) as placement:
-        learners = Learners(family.model, adapter, Optimizer(clip_norm=0), 0, placement)
+        learners = RayLearner(family.model, adapter, Optimizer(clip_norm=0), 0, placement)
         assert learners.pool.gather(backend) == ["nccl" if device == "cuda" else "gloo"] * ranks
         learners.update([examples[rank::ranks] for rank in range(ranks)], OBJECTIVE, 1e-3)
         moment = np.concatenate([part.ravel() for part in learners.checkpoint(1).part("exp_avg").values()])

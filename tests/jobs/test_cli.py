@@ -8,8 +8,8 @@ from earwitness.data import storage
 from earwitness.errors import UserError
 from jobs.cli import parse
 from tests.helpers import ROOT
+from trainers.adqa_settings import GdpoSettings
 from trainers.moments.settings import UvcomTraining
-from trainers.settings import GdpoSettings
 
 JOBS = sorted(path for path in (ROOT / "jobs").glob("*.py") if path.read_text().startswith("#!"))
 

@@ -14,8 +14,8 @@ from earwitness.qa.prompts import PromptSettings
 from jobs import adqa_answer, adqa_ensemble, adqa_gdpo, adqa_mine, adqa_sft, sweep
 from tests.helpers import MODEL, ON_CPU, ROOT, TINY, read_jsonl, write_jsonl, write_noise, write_tiny_questions
 from tests.moments import write_retrieval_data
+from trainers.adqa_settings import SftSettings
 from trainers.inputs import Inputs
-from trainers.settings import SftSettings
 
 OLD = ROOT / "tests/data/format_1_runs"
 QUESTIONS = "data/questions.jsonl"
@@ -241,7 +241,7 @@ def test_train_and_dev_problems_come_together_and_a_setting_decides_how_answers_
     with pytest.raises(UserError, match=r"(?s)train\.jsonl.*--answer-format.*dev\.jsonl.*--answer-format"):
         Inputs.load(SftSettings(model="model", train=train, dev=dev))
     inputs = Inputs.load(SftSettings(model="model", train=train, dev=dev, answer_format="index0"))
-    assert {question.answer for question in inputs.train + inputs.dev} == {"2"}
+    assert {question.answer for question in inputs.task.train + inputs.task.dev} == {"2"}
 
 
 def test_a_resumed_run_keeps_its_evidence_and_knows_its_analyzers_model(cluster):

@@ -13,7 +13,7 @@ from earwitness.runs.folder import Run
 from jobs import adqa_answer, adqa_ensemble, adqa_gdpo, adqa_mine, adqa_sft, sweep
 from jobs.cli import parse
 from tests.helpers import MODEL, ROOT, read_jsonl, write_jsonl
-from trainers.settings import GdpoSettings, SftSettings
+from trainers.adqa_settings import GdpoSettings, SftSettings
 
 POCKET, TRAIN, ASK = "--model pocket --train t.jsonl", "--model m/m --train t.jsonl", "--model m/m --questions q.jsonl"
 NO_EFFECT = [

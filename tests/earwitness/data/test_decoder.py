@@ -14,7 +14,7 @@ from earwitness.data.audio import Clip, excerpt, measure, stream
 from earwitness.errors import UserError
 from tests.sounds import encoded, noise
 
-FAULTS = Path(__file__).parents[1] / "data/faults"
+FAULTS = Path(__file__).parents[2] / "data/faults"
 RATE = 48000
 TIME = np.arange(round(4.3 * RATE)) / RATE
 CHIRP = (0.4 * np.sin(2 * np.pi * (200 + 300 * TIME) * TIME)).astype(np.float32)

@@ -15,6 +15,7 @@ from earwitness.qa import contents
 from earwitness.qa.scores import Scores, View, mean_logprobs
 from earwitness.qa.verdict import judge
 from earwitness.report.qa import answer_sections
+from earwitness.rl.rewards import rewards_digest
 from tests.helpers import CLIPS, ask, copy_model
 
 
@@ -65,10 +66,10 @@ def test_a_reward_is_its_code_and_the_users_code_that_it_imports(name, tmp_path,
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for file in [*REWARD_FILES, "own_rewards/unrelated.py"]:
-        before = contents.of_rewards({"accuracy": 1, name: 0.5})
+        before = rewards_digest({"accuracy": 1, name: 0.5})
         (tmp_path / file).write_text((tmp_path / file).read_text() + "\nEDITED = 1")
         counts = file in REWARD_FILES and (file != "script.py" or name.startswith(file))
-        assert (contents.of_rewards({"accuracy": 1, name: 0.5}) != before) == counts, file
+        assert (rewards_digest({"accuracy": 1, name: 0.5}) != before) == counts, file
     assert "own_rewards" not in sys.modules
 
 

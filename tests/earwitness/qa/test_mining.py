@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earwitness.errors import UserError
-from earwitness.models.engine import InProcess
 from earwitness.models.local_engine import TransformersEngine
 from earwitness.qa import stages
 from earwitness.qa.answering import Answering
@@ -16,6 +15,7 @@ from earwitness.qa.loading import load_questions
 from earwitness.qa.mining import describe_mining, is_reservoir, mine
 from earwitness.qa.prompts import PromptSettings
 from earwitness.qa.reservoir import apportion, draw_reservoir, place_gold
+from earwitness.rl.sampler import LocalSampler
 from earwitness.runs.folder import Run
 from tests.helpers import ask, read_jsonl
 
@@ -116,7 +116,7 @@ def test_mining_goes_on_where_it_stopped_and_writes_a_question_file(family, ques
         heard.clear()
         engine.score = counted
         run = Run(str(tmp_path / name), tmp_path / name)
-        return mine(run, InProcess(engine), questions, Answering(PromptSettings(), "scores"), None, Mining(size=9))
+        return mine(run, LocalSampler(engine), questions, Answering(PromptSettings(), "scores"), None, Mining(size=9))
 
     reservoir, table = mine_into("whole")
     assert sorted(c.samples for c in heard if c.silent) == sorted(c.samples for c in heard if not c.silent)

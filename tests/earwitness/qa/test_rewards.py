@@ -4,19 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from earwitness.errors import UserError
 from earwitness.models.engine import Completion
-from earwitness.qa.replies import read_reply
-from earwitness.qa.rewards import Attempt, Rewards
+from earwitness.qa.prompts import PromptSettings
+from earwitness.qa.rewards import CHOICE_REWARDS, as_attempt
+from earwitness.qa.samples import as_sample
 from earwitness.rl.advantages import gdpo_advantages
+from earwitness.rl.rewards import Rewards
+from earwitness.rl.rollouts import Rollout
 from tests.helpers import ask
 
 WEIGHTS = np.array([1, 0.5])
 
 
-def attempt(text):
-    question = ask(gold=1, id="q7")
-    return Attempt(question, Completion((1,), (0.0,)), text, read_reply(text, question.texts), cut_off=False)
+def rollout(text):
+    return Rollout(as_sample(ask(gold=1, id="q7"), PromptSettings()), Completion((1,), (0.0,)), text, truncated=False)
 
 
 def test_the_known_advantages():
@@ -46,18 +47,5 @@ def test_flat_groups_get_exact_zeros_and_the_rest_stay_bounded(rewards):
     ],
 )
 def test_accuracy_reads_any_reply_and_format_wants_one_letter(texts, earned):
-    values = Rewards({"accuracy": 1, "format": 0.5})([list(map(attempt, texts))])
-    assert values.tolist() == [[earned] * len(texts)]
-
-
-@pytest.mark.parametrize("value", ["None", "float('nan')", "float('inf')", "'1'"])
-def test_a_reward_that_is_no_number_stops_the_run_by_name(tmp_path, value):
-    (tmp_path / "mine.py").write_text(f"def odd(attempt): return {value}")
-    with pytest.raises(UserError, match=r"mine\.py:odd gave .* q7"):
-        Rewards({f"{tmp_path}/mine.py:odd": 1})([[attempt("A")]])
-
-
-@pytest.mark.parametrize("name", ["acuracy", "no.such.module:f", "tests.helpers:absent", "absent.py:f"])
-def test_an_unknown_reward_is_named(name):
-    with pytest.raises(UserError, match=name):
-        Rewards({name: 1})
+    rewards = Rewards({"accuracy": 1, "format": 0.5}, functions=CHOICE_REWARDS, as_single=as_attempt)
+    assert rewards([list(map(rollout, texts))]).tolist() == [[earned] * len(texts)]

@@ -3,7 +3,7 @@ import pytest
 
 from earwitness.data.audio import Clip
 from earwitness.qa.scores import Scores, View
-from earwitness.qa.verdict import judge, paired_interval
+from earwitness.qa.verdict import interval_in_points, judge
 from tests.helpers import ask
 
 
@@ -30,7 +30,7 @@ def test_with_one_question_a_clip_the_interval_is_agresti_and_mins():
     centre = (won - lost) / (size + 2)
     margin = 1.959964 * np.sqrt(won + lost + 1 - (won - lost) ** 2 / (size + 2)) / (size + 2)
     differences = np.repeat([1, -1, 0], [won, lost, size - won - lost])
-    assert paired_interval(differences, range(size)) == pytest.approx(
+    assert interval_in_points(differences, range(size)) == pytest.approx(
         (100 * (centre - margin), 100 * (centre + margin))
     )
 
@@ -39,5 +39,5 @@ def test_with_one_question_a_clip_the_interval_is_agresti_and_mins():
 def test_the_interval_covers_the_true_gain_even_when_a_clips_questions_move_together(per_clip):
     rng, clips = np.random.default_rng(0), np.repeat(np.arange(150), per_clip)
     drawn = (rng.choice([1, -1, 0], 150, p=[0.1, 0.05, 0.85])[clips] for _ in range(1000))
-    covered = [low <= 5 <= high for low, high in (paired_interval(differences, clips) for differences in drawn)]
+    covered = [low <= 5 <= high for low, high in (interval_in_points(differences, clips) for differences in drawn)]
     assert 0.93 <= np.mean(covered) <= 0.98

@@ -26,7 +26,7 @@ from earwitness.rl.gradient import Gradients
 from tests.helpers import CLIPS, assert_close, gradient, plain_loss, random_examples, scaled
 from tests.omni import write_qwen25_omni
 from tests.syncs import count_syncs
-from trainers.agreement import perturbed
+from trainers.probes import perturbed
 
 CPU = torch.device("cpu")
 

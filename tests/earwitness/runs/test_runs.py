@@ -13,7 +13,7 @@ from earwitness.runs.checkpoints import Checkpoint, latest_checkpoint, save_chec
 from earwitness.runs.folder import Run
 from earwitness.runs.metrics import Metrics
 from earwitness.schedule import batch_indices, cosine_rate
-from trainers.settings import GdpoSettings
+from trainers.adqa_settings import GdpoSettings
 
 
 @pytest.fixture(params=["folder", "uri"])
