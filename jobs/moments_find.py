@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Find where described sounds are heard: some queries in some files, or a whole annotation file."""
+"""Find where described sounds occur: some queries in some files, or a whole annotation file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

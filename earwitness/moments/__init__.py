@@ -1,4 +1,4 @@
-"""Moment retrieval: where in a recording a described sound is heard."""
+"""Moment retrieval: where in a recording a described sound occurs."""
 
 from typing import Any
 

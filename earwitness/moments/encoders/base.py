@@ -94,9 +94,8 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_text_model(name: str) -> tuple[Any, Any]:
-    return load_tokenizer(name), AutoModel.from_pretrained(
-        name, trust_remote_code=False, dtype=torch.float32, use_kernels=False
-    )
+    tokenizer = load_tokenizer(name)
+    return tokenizer, AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32, use_kernels=False)
 
 
 def tokenize(tokenizer: Any, texts: Sequence[str], most: int) -> Any:
