@@ -157,7 +157,7 @@ def test_rows_that_cannot_be_taught_or_rewarded_are_named_before_any_weights_loa
     broken = write_jsonl(tmp_path / "broken.jsonl", records)
     with pytest.raises(UserError, match=r"(?s)line 2: there is no reply to learn.*line 4: its reply takes \d+ tokens"):
         train(SftTrainSettings(model=MODEL, train=broken, out=str(tmp_path / "sft")))
-    with pytest.raises(UserError, match="line 2.*: the reward wer needs a reference"):
+    with pytest.raises(UserError, match=r"line 2.*: the reward wer needs a reference"):
         train(settings_for(broken, tmp_path / "rl", rewards={"wer": 1}))
 
 
