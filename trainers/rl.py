@@ -60,6 +60,6 @@ def train_rl(
             log.write(step, batch.metrics | sampler.metrics() | metrics)
             if reporting.saves(step, last):
                 log.sync()
-                versions.save()
+                versions.save(reporting.keep_checkpoints)
 
     return conclude(run, task, sampler, versions, log.records)

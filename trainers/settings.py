@@ -13,6 +13,7 @@ from earwitness.rl.drawing import Drawing
 from earwitness.rl.objective import ObjectiveSettings
 from earwitness.rl.prompts import ChatSettings
 from earwitness.rl.rewards import RewardSettings
+from earwitness.runs.checkpoints import KEPT, require_some_kept
 from earwitness.settings import FREE, INPUT, OUTPUT
 
 MOST_OVERLAP_STEPS = 8
@@ -29,11 +30,14 @@ class Reporting:
     """Steps between evaluations on the dev set; 0 evaluates only at the ends."""
     checkpoint_every: int = 10
     """Steps between checkpoints."""
+    keep_checkpoints: int | None = KEPT
+    """How many of the latest checkpoints are kept; null keeps all."""
     rollout_groups: int = 4
     """Groups of each step that go to rollouts.jsonl."""
 
     def __post_init__(self) -> None:
         require(self.checkpoint_every >= 1, "reporting.checkpoint_every must be 1 or more.")
+        require_some_kept(self.keep_checkpoints)
         require(min(self.dev_every, self.rollout_groups) >= 0, "dev_every and rollout_groups must be 0 or more.")
 
     def evaluates(self, step: int, last: int) -> bool:
@@ -49,7 +53,7 @@ class LoopSettings:
     model: str | None = field(default=None, metadata=INPUT | {"model": True})
     """A hub id, a folder or a URI."""
     adapter: str | None = field(default=None, metadata=INPUT)
-    """A LoRA adapter to go on from."""
+    """A LoRA adapter to go on from: its folder, or a run's checkpoint."""
     train: str | None = field(default=None, metadata=INPUT)
     """The training rows: JSONL, JSON, CSV or Parquet."""
     dev: str | None = field(default=None, metadata=INPUT)
@@ -200,7 +204,7 @@ class InferenceSettings:
     model: str = field(metadata=INPUT)
     """A hub id, a folder or a URI."""
     adapter: str | None = field(default=None, metadata=INPUT)
-    """A LoRA adapter for the model."""
+    """A LoRA adapter for the model: its folder, or a run's checkpoint."""
     audio_root: str | None = field(default=None, metadata=INPUT)
     """Where relative audio paths start. By default, beside the file that names them."""
     max_tokens: int = 512

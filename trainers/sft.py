@@ -47,6 +47,6 @@ def train_sft(
             log.write(step, metrics)
             if reporting.saves(step, last):
                 log.sync()
-                versions.save()
+                versions.save(reporting.keep_checkpoints)
 
     return conclude(run, task, sampler, versions, log.records)

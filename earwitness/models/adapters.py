@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import json
 import math
+import posixpath
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,8 @@ import safetensors.numpy
 
 from earwitness.data import storage
 from earwitness.errors import UserError, require
+from earwitness.runs.checkpoints import read_checkpoint
+from earwitness.runs.provenance import current_config
 
 if TYPE_CHECKING:
     import torch
@@ -84,7 +87,10 @@ class Adapter:
 
     @classmethod
     def load(cls, location: str) -> "Adapter":
-        """Read a PEFT folder. Anything that an engine would silently ignore is refused."""
+        """Read a PEFT folder or a run's checkpoint. Anything that an engine would silently ignore is refused."""
+        if location.endswith(".safetensors") and not storage.names_in(location):
+            return cls._from_checkpoint(location)
+
         import safetensors.torch  # NumPy has no bfloat16.
 
         files = [storage.read_bytes(storage.join(location, name)) for name in (CONFIG, WEIGHTS)]
@@ -108,6 +114,24 @@ class Adapter:
             weights[match[1]] = tensor.float().numpy()
         return cls(config["lora_alpha"] * (math.sqrt(config["r"]) if config.get("use_rslora") else 1), weights)
 
+    @classmethod
+    def _from_checkpoint(cls, location: str) -> "Adapter":
+        checkpoint = read_checkpoint(location)
+        weights = checkpoint.part("weight")
+        require(
+            weights and all(map(_DECODER_WEIGHT.fullmatch, weights)),
+            f"{location} holds no LoRA weights. Give a checkpoint of a language model's run.",
+        )
+        if "alpha" in checkpoint.notes:
+            return cls(checkpoint.notes["alpha"], weights)
+        start = _start_of_run(location)
+        adapter = cls(start.alpha, weights)
+        require(
+            (adapter.rank, set(adapter.targets)) == (start.rank, set(start.targets)),
+            f"{location} is not of the run whose folder it is in. Put it back in its own run's checkpoints/.",
+        )
+        return adapter
+
     def save(self, location: str, decoder_path: str, base_model: str = "", **notes: str) -> None:
         """Write a PEFT folder for a model whose decoder is the submodule `decoder_path`."""
         config = {
@@ -125,3 +149,17 @@ class Adapter:
         content = writer.save(named, {"format": "pt", **notes})
         storage.write_bytes(storage.join(location, WEIGHTS), content)
         storage.write_bytes(storage.join(location, CONFIG), json.dumps(config, indent=2).encode())
+
+
+def _start_of_run(checkpoint: str) -> Adapter | LoraSettings:
+    """What gave its shape and scale to the run of a checkpoint that does not state its alpha."""
+    config = current_config(posixpath.dirname(posixpath.dirname(storage.absolute(checkpoint))))
+    unknown = f"{checkpoint} does not state its LoRA alpha"
+    if not (config and (config.get("adapter") or config.get("lora"))):
+        raise UserError(f"{unknown}. Put it back in its run's checkpoints/, where config.yaml gives that.")
+    if not (location := config.get("adapter")):
+        return LoraSettings(**config["lora"])
+    start = Adapter.load(location) if storage.exists(location) else None
+    if not (start and start.fingerprint == config["provenance"]["inputs"]["adapter"]):
+        raise UserError(f"{unknown}, which is that of the adapter that its run started from. Restore {location}.")
+    return start

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cached_property
 
 from earwitness.models.adapters import Adapter
 from earwitness.models.engine import AdapterVersion
@@ -46,12 +47,14 @@ class Versions:
         number = max(min(self._kept), step - 1 - self.lag)
         return self._kept[number], number < step - 1
 
-    def save(self) -> None:
+    def save(self, keep: int | None) -> None:
         """A checkpoint also holds the older versions that have yet to sample a step."""
         checkpoint = self.learner.checkpoint(self.step)
         older = {number: version.fetch() for number, version in self._kept.items() if number < self.step}
         tensors = {f"version-{n}/{name}": x for n, adapter in older.items() for name, x in adapter.weights.items()}
-        notes = {"versions": list(older), "alpha": older[min(older)].alpha} if older else {}
-        save_checkpoint(
-            self.run, replace(checkpoint, tensors=checkpoint.tensors | tensors, notes=checkpoint.notes | notes)
-        )
+        notes = checkpoint.notes | {"versions": list(older), "alpha": self._alpha}
+        save_checkpoint(self.run, replace(checkpoint, tensors=checkpoint.tensors | tensors, notes=notes), keep)
+
+    @cached_property
+    def _alpha(self) -> float:
+        return self.learner.adapter().alpha

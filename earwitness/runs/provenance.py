@@ -5,7 +5,9 @@ resources, paths or package versions adds a line to resumes.jsonl.
 """
 
 import importlib.metadata
+import json
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import yaml
@@ -35,6 +37,16 @@ def stored_config(folder: str) -> Record | None:
     except yaml.YAMLError:
         return None
     return stored if isinstance(stored, dict) and isinstance(stored.get("provenance"), dict) else None
+
+
+def current_config(folder: str) -> Record | None:
+    """`stored_config` with the settings of the latest resume, such as a larger number of steps."""
+    config, resumes = stored_config(folder), f"{folder}/{RESUMES}"
+    if config and storage.exists(resumes):
+        for name, value in json.loads(storage.read_bytes(resumes).splitlines()[-1])["settings"].items():
+            *groups, last = name.split(".")
+            reduce(lambda group, key: group.setdefault(key, {}), groups, config)[last] = value
+    return config
 
 
 def changes(settings: Any, inputs: Mapping[str, Any], stored: Record, stored_inputs: Mapping[str, Any]) -> list[str]:

@@ -43,12 +43,12 @@ def one_step_then_whole_runs(tasks, scratch, device):
     """Each task's second run loses rank 0 once, after the first epoch's checkpoint and the second's records."""
     save = loop.save_checkpoint
 
-    def die_once(run, checkpoint):
+    def die_once(run, checkpoint, keep):
         marker = scratch / f"died-{os.path.basename(run.location)}"
         if checkpoint.step == 2 and run.location.endswith("killed") and not marker.exists():
             marker.touch()
             os._exit(1)
-        save(run, checkpoint)
+        save(run, checkpoint, keep)
 
     loop.save_checkpoint = die_once
     for number, task in enumerate(tasks):

@@ -113,7 +113,7 @@ def train_retriever(task: Task, device: str, watcher: Listener | None = None, un
                     | {"time/epoch": time.perf_counter() - started},
                 )
                 metrics.sync()
-                save_checkpoint(run, learner.checkpoint(epoch))
+                save_checkpoint(run, learner.checkpoint(epoch), settings.keep_checkpoints)
                 bar.set_postfix({name: dev[name] for name in ("dev/R1@0.7", "dev/mAP") if dev}, refresh=False)
         if metrics:
             metrics.close()

@@ -12,6 +12,7 @@ from earwitness.moments.refinement import Refinement
 from earwitness.moments.scoring import METRIC_NAMES
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from earwitness.optimizer import Optimizer
+from earwitness.runs.checkpoints import KEPT, require_some_kept
 from earwitness.settings import FREE, INPUT, OUTPUT
 
 
@@ -68,6 +69,8 @@ class RetrievalSettings(EncodingSettings):
     """Recordings longer than this many seconds are cut into overlapping spans. With null, none is cut."""
     best_by: tuple[str, ...] = ("mAP",)
     """Dev metrics whose sum chooses the best epoch, such as mAP, R1@0.7 or R@(5,5),IoU=0.5."""
+    keep_checkpoints: int | None = field(default=KEPT, metadata=FREE)
+    """How many of the latest epochs' checkpoints are kept; null keeps all."""
     evidence: EvidenceSettings = field(default_factory=EvidenceSettings)
     refinement: Refinement = field(default_factory=Refinement)
 
@@ -77,6 +80,7 @@ class RetrievalSettings(EncodingSettings):
             min(self.epochs, self.batch) >= 1 and self.seed >= 0,
             "--epochs and --batch must be 1 or more, --seed 0 or more.",
         )
+        require_some_kept(self.keep_checkpoints)
         require(self.batch >= self.workers, "--batch must be at least --workers, so that each has work.")
         require(self.span_seconds is None or self.span_seconds >= 10, "--span_seconds must be 10 or more.")
         require(self.file_row_seconds is None or self.file_row_seconds > 0, "--file_row_seconds must be above 0.")
