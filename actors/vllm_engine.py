@@ -133,8 +133,8 @@ class VllmEngine(Engine):
     def _rendered(self, prompts: Sequence[Prompt]) -> Generator[Any, None, None]:
         """Threads read the clips, and one more makes their features, while the device works."""
 
-        def render(heard: tuple[Prompt, list[np.ndarray]]) -> Any:
-            return self.llm.renderer.render_cmpl([self.family.vllm_request(*heard)])[0]
+        def render(loaded: tuple[Prompt, list[np.ndarray]]) -> Any:
+            return self.llm.renderer.render_cmpl([self.family.vllm_request(*loaded)])[0]
 
         yield from prefetch(render, _with_waveforms(prompts), 2 * WAVE, threads=1)
 

@@ -21,7 +21,13 @@ TINY = SHAPE | {"vocab_size": 1024, "hidden_size": 96, "intermediate_size": 192,
 MODEL = "--model ../model --compute.device cpu"
 SMALL = "--train mix/annotations.jsonl --dev mix/annotations.jsonl --features features --epochs 2"
 FIND = "from earwitness.moments import Finder; Finder('uvcom/model').find('long.flac', 'sound 1')"
+CHATS = f"{MODEL} --train chats.jsonl --steps {{steps}} --questions_per_step 8"
 COMMANDS = {
+    "data_check": "--questions q.jsonl",
+    "sft_train": f"{CHATS} --out taught",
+    "gdpo_train": f'{CHATS} --sampling.max_tokens 4 --rewards {{{{"cer":1}}}} --out tuned',
+    "generate": f"{MODEL} --adapter tuned/adapter --data chats.jsonl --max_tokens 4 --out replies",
+    "export": "--run tuned --merge --out merged",
     "adqa_sft": f"{MODEL} --train q.jsonl --steps {{steps}} --questions_per_step 8 --out sft",
     "adqa_gdpo": f"{MODEL} --train q.jsonl --steps {{steps}} --questions_per_step 8 --mine false "
     "--sampling.max_tokens 4 --out gdpo",
@@ -29,6 +35,7 @@ COMMANDS = {
     "adqa_answer": f"{MODEL} --questions q.jsonl --max_tokens 2 --out answers",
     "adqa_ensemble": "--scores answers other.jsonl --method fuse --out fused",
     "adqa_score": "--questions q.jsonl --answers fused/answers.csv",
+    "compare": "answers fused --questions q.jsonl --out compared",
     "sweep ensemble": "--scores answers other.jsonl --questions q.jsonl --out lambda",
     "moments_synthesize": "--clips clips --captions clips.csv --backgrounds rooms --recordings {recordings} "
     "--mixing.seconds 20 --mixing.mean_gap 4 --out mix",
@@ -54,6 +61,8 @@ def write_inputs(folder: Path, times: int) -> None:
     ids = range(200 * times)
     asked = ({"id": n, "audio": f"clips/{n}.flac", "question": f"What is sound {n}?", "answer": "rain"} for n in ids)
     (folder / "q.jsonl").write_bytes(json_lines(row | {"choices": choices} for row in asked))
+    chats = ({"prompt": f"What is sound {n}?", "audio": f"clips/{n}.flac", "solution": "rain"} for n in ids)
+    (folder / "chats.jsonl").write_bytes(json_lines(chats))
     scores = ({"id": n, "model": "other", "choices": choices, "logprobs": rng.normal(size=4).tolist()} for n in ids)
     (folder / "other.jsonl").write_bytes(json_lines(scores))
     (folder / "clips.csv").write_text("file_name,caption_1\n" + "".join(f"{n}.flac,sound {n}\n" for n in ids))
@@ -62,6 +71,7 @@ def write_inputs(folder: Path, times: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--until", choices=COMMANDS, help="stop after this job")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         write_moss(Path(scratch, "model"), shape=TINY)
@@ -74,6 +84,8 @@ def main() -> None:
             for name, command in (commands | {"Finder.find": ["-c", FIND]}).items():
                 seconds, memory = watch([sys.executable, *command], cwd=folder, stdout=subprocess.DEVNULL)
                 print(f"{name} x{times}: {seconds:.1f} s, {memory:.2f} GB", flush=True)
+                if name == options.until:
+                    break
 
 
 if __name__ == "__main__":

@@ -10,12 +10,13 @@ import json
 import statistics
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rewards import FLAT
-from timing import ratio, spread, watch
+from timing import busy_cores, median_and_range, ratio, watch
 from workloads import PROMPT_TOKENS, SHAPE, write_long_questions, write_moss, write_omni
 
 from earwitness.qa.prompts import render
@@ -98,11 +99,11 @@ def compare(comparison: Comparison, peer: str, peer_python: str | None) -> None:
     shares = {name: statistics.median(row[f"time/{name}"] / row["time/step"] for row in rows) for name in PHASES}
     ours = [row[f"time/{timed}"] for row in rows]
     print("Shares of our step:", *(f"{name} {share:.1%}" for name, share in shares.items()))
-    print(f"Earwitness's {timed}: {spread(ours)}, {memory:.2f} GB for the whole job")
+    print(f"Earwitness's {timed}: {median_and_range(ours)}, {memory:.2f} GB for the whole job")
     if peer_python:
         _, its_memory = watch(comparison.peer_command(peer_python, peer, questions))
         theirs = comparison.peer_seconds()
-        print(f"{peer}'s {timed}: {spread(theirs)}, {its_memory:.2f} GB")
+        print(f"{peer}'s {timed}: {median_and_range(theirs)}, {its_memory:.2f} GB")
         print(f"Ratio: {ratio(theirs, ours)}" + f", in {memory / its_memory:.2f} of the memory" * (timed == "step"))
 
 
@@ -123,11 +124,12 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=SHAPE["num_hidden_layers"])
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="of both sides")
     add_shared_flags(parser, micro_batch=COMPLETIONS)
+    parser.add_argument("--busy", action="store_true", help="run one busy process for each core meanwhile")
     options = vars(parser.parse_args())
     peer, peer_python, layers = (options.pop(name) for name in ("peer", "peer_python", "layers"))
     if peer == "async_trl" and (options["flat"] or options["peer_micro_batch"] % COMPLETIONS):
         parser.error(f"async_trl takes no --flat, and whole groups of {COMPLETIONS} as --peer-micro-batch.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, busy_cores() if options.pop("busy") else nullcontext():
         shape = SHAPE | {"num_hidden_layers": layers}
         compare(Comparison(folder=Path(scratch), shape=shape, **options), peer, peer_python)
 

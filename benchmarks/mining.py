@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from timing import ratio, rounds, spread
+from timing import median_and_range, ratio, rounds
 from workloads import SHAPE, write_omni, write_short_questions
 
 from earwitness.models.family import open_model
@@ -27,9 +27,9 @@ def plain(model: Any, family: Any, question: Question, tokens: int) -> list[np.n
     """Score with the audio, score with silence, and write an answer. It gives both scores."""
     ids, waveform = torch.tensor([make_prompt(family, question, PromptSettings()).ids]), question.clip.load()
     scores, inputs = [], {}
-    for heard in (0 * waveform, waveform):
+    for samples in (0 * waveform, waveform):
         # As long as the clip. The model's own processor would pad it to 300 s, which is slower.
-        features = torch.from_numpy(family.mel(heard))[None]
+        features = torch.from_numpy(family.mel(samples))[None]
         inputs = {
             "input_features": features,
             "feature_attention_mask": torch.ones_like(features[:, 0], dtype=torch.long),
@@ -69,7 +69,9 @@ def main() -> None:
         theirs = rounds(
             lambda: results.update(plain=[plain(model, engine.family, q, options.tokens) for q in questions]), 3
         )
-    print(f"{options.questions} questions: Earwitness {spread(ours)}, the loop {spread(theirs)}: {ratio(theirs, ours)}")
+    print(
+        f"{options.questions} questions: Earwitness {median_and_range(ours)}, the loop {median_and_range(theirs)}: {ratio(theirs, ours)}"
+    )
     print(f"The scores differ by {np.abs(np.subtract(results['ours'], results['plain'])).max():.0e}")
 
 

@@ -1,11 +1,12 @@
 """How every benchmark measures, and how it prints."""
 
+import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -19,12 +20,22 @@ def rounds(work: Callable[[], object], count: int) -> list[float]:
     return seconds[1:]
 
 
-def spread(seconds: Sequence[float]) -> str:
+def median_and_range(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g} to {max(seconds):.3g})"
 
 
 def ratio(theirs: Sequence[float], ours: Sequence[float]) -> str:
     return f"{statistics.median(theirs) / statistics.median(ours):.1f}x"
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count() or 1)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
 
 
 def watch(command: Sequence[Any], **options: Any) -> tuple[float, float]:

@@ -66,10 +66,10 @@ def main(arguments: Sequence[str]) -> None:
                 with inputs.engines(settings, questions) as (engines, version):
                     scores = answer_stage(run, SCORES, engines, questions, answering, version)
             write_answers(run, {row.id: row.answer for row in scores})
-            figures = summarise(questions, scores)
+            metrics = summarise(questions, scores)
             sections = answer_sections(questions, scores)
-            write_report(run, f"Answers to {as_submitted(settings.questions)}", verdict=describe(figures), **sections)
-            summary = run.finish(figures)
+            write_report(run, f"Answers to {as_submitted(settings.questions)}", verdict=describe(metrics), **sections)
+            summary = run.finish(metrics)
     print(describe(summary), which_to_submit(run.location), sep="\n")
 
 

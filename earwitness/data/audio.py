@@ -74,8 +74,8 @@ class Clip:
         """Exactly `seconds` of audio, so that a prompt's placeholders always equal the encoder's rows."""
         waveform = np.zeros(math.ceil(self.samples * rate / SAMPLE_RATE), np.float32)
         if not self.silent:
-            heard = excerpt(self.path, rate, 0, self.seconds)[: len(waveform)]
-            waveform[: len(heard)] = heard
+            decoded = excerpt(self.path, rate, 0, self.seconds)[: len(waveform)]
+            waveform[: len(decoded)] = decoded
         return waveform
 
 

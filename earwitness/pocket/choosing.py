@@ -74,12 +74,12 @@ def choosing_losses(
         visible = (places <= asked[:, None]) & (asked[:, None] < torch.from_numpy(batch.packed.ends))
 
         logits = network.head(trace.hidden[asked])
-        heard = (directions[ids[choices]] @ trace.first_layer[asked][..., None])[..., 0]
+        similarity = (directions[ids[choices]] @ trace.first_layer[asked][..., None])[..., 0]
         looked = trace.queries[asked] @ trace.keys.T
         losses = (
             cross_entropy(logits, letters[gold]),
             cross_entropy(network.head(trace.hidden[answered]), torch.full_like(gold, family.stop_ids[0])),
-            cross_entropy(heard.masked_fill(~offered, -torch.inf), gold),
+            cross_entropy(similarity.masked_fill(~offered, -torch.inf), gold),
             cross_entropy(trace.first_layer[choices[offered]] @ directions[letters].T, offered.nonzero()[:, 1]),
             cross_entropy(looked.masked_fill(~visible, -torch.inf), choices.gather(1, gold[:, None])[:, 0]),
         )

@@ -36,18 +36,18 @@ def hearing_losses(
     column = {choice: names.index(token) for choice, token in ids.items()}
     # An answer competes only with what is ever offered beside it: hearing "dog" says nothing against "seven".
     rivals = torch.zeros(len(names), len(names), dtype=torch.bool)
-    heard = {clip: torch.zeros(len(names), dtype=torch.bool) for clip in mels}
+    answers = {clip: torch.zeros(len(names), dtype=torch.bool) for clip in mels}
     for question in questions:
         right = column[question.texts[min(question.gold)]]
         rivals[right, [column[choice] for choice in question.texts]] = True
-        heard[question.clip][right] = True
+        answers[question.clip][right] = True
     directions = functional.normalize(network.decoder.embed_tokens.weight[names].detach())
     while True:
         inputs, targets = [], []
         for first, second in rng.integers(len(questions), size=(BATCH, 2)):
             clips = [questions[first].clip, questions[second].clip][: 1 + (rng.random() < MIXED_SHARE)]
             inputs.append(_blend([_distort(mels[clip], rng) for clip in clips], rng))
-            targets.append(torch.stack([heard[clip] for clip in clips]).any(dim=0))
+            targets.append(torch.stack([answers[clip] for clip in clips]).any(dim=0))
         pooled = torch.stack([rows[:, 0].mean(dim=0) for rows in network.encode_mels(inputs)])
         present = torch.stack(targets)
         item, answer = present.nonzero(as_tuple=True)

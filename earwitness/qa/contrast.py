@@ -48,24 +48,24 @@ def contrast(
     engine: Engine, questions: Sequence[Question], settings: Answering, version: AdapterVersion | None
 ) -> list[dict[str, Any]]:
     """Answer each question, and score its choices with the audio and with silence of the same length."""
-    heard = answer(engine, questions, settings, version)
-    deaf = answer(engine, silenced(questions), replace(settings, by="scores"), version)
+    with_audio = answer(engine, questions, settings, version)
+    silent = answer(engine, silenced(questions), replace(settings, by="scores"), version)
     return [
         measure(question, audio.views[0].choice, audio.views[0].logprobs, silence.views[0].logprobs)
-        for question, audio, silence in zip(questions, heard, deaf, strict=True)
+        for question, audio, silence in zip(questions, with_audio, silent, strict=True)
     ]
 
 
 def measure(question: Question, choice: int | None, audio: Sequence[float], silence: Sequence[float]) -> dict[str, Any]:
     """Section 2.2's figures. A text that is listed twice counts as one choice."""
 
-    def figures(text: str) -> tuple[float, float, float]:
+    def measured(text: str) -> tuple[float, float, float]:
         own = [index for index, other in enumerate(question.choices) if other == text]
         confidences = (float(np.exp([logprobs[i] for i in own]).sum()) for logprobs in (audio, silence))
         return _margin(audio, own) - _margin(silence, own), next(confidences), next(confidences)
 
-    gold_gain, gold_confidence, silent_confidence = figures(question.answer)
-    predicted_gain, predicted_confidence, _ = (None,) * 3 if choice is None else figures(question.choices[choice])
+    gold_gain, gold_confidence, silent_confidence = measured(question.answer)
+    predicted_gain, predicted_confidence, _ = (None,) * 3 if choice is None else measured(question.choices[choice])
     return {
         "id": question.id,
         "predicted": choice,

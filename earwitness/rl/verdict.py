@@ -90,8 +90,8 @@ class RewardVerdict:
 
     def _listening(self) -> str:
         gains = {name: result.audio_interval for name, result in self.rewards.items() if result.audio_interval}
-        if heard := ", ".join(name for name, (low, _) in gains.items() if low > 0):
-            return f"The replies depend on the audio: silence lowers {heard}."
+        if helped := ", ".join(name for name, (low, _) in gains.items() if low > 0):
+            return f"The replies depend on the audio: silence lowers {helped}."
         return "The model does no better with the audio than with silence, beyond noise." if gains else ""
 
 
