@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from rewards import FLAT
-from timing import busy_cores, median_and_range, ratio, watch
+from timing import busy_cores, ratio, summarise, watch
 from workloads import PROMPT_TOKENS, SHAPE, write_long_questions, write_moss, write_omni
 
 from earwitness.qa.prompts import render
@@ -99,11 +99,11 @@ def compare(comparison: Comparison, peer: str, peer_python: str | None) -> None:
     shares = {name: statistics.median(row[f"time/{name}"] / row["time/step"] for row in rows) for name in PHASES}
     ours = [row[f"time/{timed}"] for row in rows]
     print("Shares of our step:", *(f"{name} {share:.1%}" for name, share in shares.items()))
-    print(f"Earwitness's {timed}: {median_and_range(ours)}, {memory:.2f} GB for the whole job")
+    print(f"Earwitness's {timed}: {summarise(ours)}, {memory:.2f} GB for the whole job")
     if peer_python:
         _, its_memory = watch(comparison.peer_command(peer_python, peer, questions))
         theirs = comparison.peer_seconds()
-        print(f"{peer}'s {timed}: {median_and_range(theirs)}, {its_memory:.2f} GB")
+        print(f"{peer}'s {timed}: {summarise(theirs)}, {its_memory:.2f} GB")
         print(f"Ratio: {ratio(theirs, ours)}" + f", in {memory / its_memory:.2f} of the memory" * (timed == "step"))
 
 

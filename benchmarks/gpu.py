@@ -27,7 +27,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 from gdpo_step import COMPLETIONS, PHASES, Comparison, add_shared_flags, job_command
 from moment_step import castella, charades, steps, write_distilbert
 from shapes import moss_config
-from timing import median_and_range, ratio, rounds
+from timing import ratio, rounds, summarise
 from workloads import PROMPT_TOKENS, write_sharded_moss, write_short_questions
 
 from earwitness.models.engine import PROMPTS_A_BATCH
@@ -61,8 +61,8 @@ def time_step(comparison: Comparison, peer_python: str | None) -> None:
     subprocess.check_call(comparison.our_command(), stdout=sys.stderr)
     rows = comparison.our_steps()
     ours = [row["time/step"] for row in rows]
-    phases = ", ".join(f"{name} {median_and_range([row[f'time/{name}'] for row in rows])}" for name in PHASES)
-    print(f"{label}, our step: {median_and_range(ours)}, with {phases}")
+    phases = ", ".join(f"{name} {summarise([row[f'time/{name}'] for row in rows])}" for name in PHASES)
+    print(f"{label}, our step: {summarise(ours)}, with {phases}")
     achieved = statistics.median(
         update_flops(comparison.shape, comparison.groups, row["rollout/tokens"]) / row["time/update"] for row in rows
     )
@@ -72,7 +72,7 @@ def time_step(comparison: Comparison, peer_python: str | None) -> None:
     if peer_python:
         subprocess.check_call(comparison.peer_command(peer_python, "trl", questions), stdout=sys.stderr)
         theirs, target = comparison.peer_seconds(), TARGET_RATIOS[comparison.tokens]
-        print(f"{label}, TRL's step: {median_and_range(theirs)}, {ratio(theirs, ours)} ours (target {target}x)")
+        print(f"{label}, TRL's step: {summarise(theirs)}, {ratio(theirs, ours)} ours (target {target}x)")
 
 
 def time_mining(folder: Path, compute: dict[str, Any], small: bool) -> None:
@@ -113,7 +113,7 @@ def time_retrieval(folder: Path, device: str, small: bool) -> None:
     for model, (backbone, batch) in cases.items():
         pinned = batch.pin_memory() if device == "cuda" else batch  # As the loop's loader gives them.
         for name, work in steps(backbone, pinned, device).items():
-            print(f"{model} {name}: {median_and_range(rounds(work, 1 if small else 10))}")
+            print(f"{model} {name}: {summarise(rounds(work, 1 if small else 10))}")
 
 
 def parse_options() -> argparse.Namespace:

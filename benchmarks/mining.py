@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from timing import median_and_range, ratio, rounds
+from timing import ratio, rounds, summarise
 from workloads import SHAPE, write_omni, write_short_questions
 
 from earwitness.models.family import open_model
@@ -70,7 +70,7 @@ def main() -> None:
             lambda: results.update(plain=[plain(model, engine.family, q, options.tokens) for q in questions]), 3
         )
     print(
-        f"{options.questions} questions: Earwitness {median_and_range(ours)}, the loop {median_and_range(theirs)}: {ratio(theirs, ours)}"
+        f"{options.questions} questions: Earwitness {summarise(ours)}, the loop {summarise(theirs)}: {ratio(theirs, ours)}"
     )
     print(f"The scores differ by {np.abs(np.subtract(results['ours'], results['plain'])).max():.0e}")
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 import transformers
-from timing import median_and_range, rounds
+from timing import rounds, summarise
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from earwitness.moments.batches import Batch, EncodedQuery, Segment
@@ -73,7 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         backbone, batch = castella() if parser.parse_args().model == "uvcom" else charades(write_distilbert(folder))
         for name, work in steps(backbone, batch, "cpu").items():
-            print(f"{name}: {median_and_range(rounds(work, 3))}")
+            print(f"{name}: {summarise(rounds(work, 3))}")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
 
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from timing import median_and_range, rounds
+from timing import rounds, summarise
 from workloads import write_long_questions, write_moss
 
 from actors.monitoring import Monitor
@@ -58,7 +58,7 @@ def main() -> None:
             }
             seconds = {name: rounds(work, 7) for name, work in parts.items()}
     for name, times in ({"A step": steps} | seconds).items():
-        print(f"{name}: {median_and_range(times)}")
+        print(f"{name}: {summarise(times)}")
     *each, checkpoint = map(statistics.median, seconds.values())
     print(f"Together: {(sum(each) + checkpoint / 10) / statistics.median(steps):.1%} of a step")
 

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from timing import median_and_range, rounds
+from timing import rounds, summarise
 
 from earwitness.moments.annotations import read_annotations
 from earwitness.moments.predictions import Prediction, prediction_lines, read_predictions
@@ -30,7 +30,7 @@ def main() -> None:
         truth = read_annotations(options.annotations)
         return score(truth, read_predictions(options.predictions, truth))["brief"]
 
-    print(f"{len(queries)} queries: {median_and_range(rounds(work, 7))}", work())
+    print(f"{len(queries)} queries: {summarise(rounds(work, 7))}", work())
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def rounds(work: Callable[[], object], count: int) -> list[float]:
     return seconds[1:]
 
 
-def median_and_range(seconds: Sequence[float]) -> str:
+def summarise(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.3g} s ({min(seconds):.3g} to {max(seconds):.3g})"
 
 

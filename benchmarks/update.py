@@ -22,7 +22,7 @@ from torch.nn import functional
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
 
 from shapes import moss_config
-from timing import median_and_range, ratio, rounds
+from timing import ratio, rounds, summarise
 
 from earwitness.data.audio import SAMPLE_RATE, Clip
 from earwitness.models.adapters import PROJECTIONS, LoraSettings
@@ -112,7 +112,7 @@ def time_update(device: torch.device, dtype: torch.dtype, options: argparse.Name
             one_by_one(gradients, groups),
             measure(partial(one_by_one, gradients, groups), device),
         )
-        print(f"{tokens} tokens, one by one: {median_and_range(slowest)}{memory}")
+        print(f"{tokens} tokens, one by one: {summarise(slowest)}{memory}")
         for name in ("eager", "accelerated"):
             if name == "accelerated":
                 print(*gradients.accelerate(groups[:1], backend="inductor" if cuda else "aot_eager"), sep="\n", end="")
@@ -120,7 +120,7 @@ def time_update(device: torch.device, dtype: torch.dtype, options: argparse.Name
             difference = (packed(gradients, groups) - wanted).norm() / wanted.norm()
             rate = sum(group.tokens for group in groups) / statistics.median(seconds)
             print(
-                f"  {name}: {median_and_range(seconds)}, {ratio(slowest, seconds)}, {rate:,.0f} tokens/s{memory}",
+                f"  {name}: {summarise(seconds)}, {ratio(slowest, seconds)}, {rate:,.0f} tokens/s{memory}",
                 end="; ",
             )
             print(f"gradients differ by {difference:.0e}")

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from timing import median_and_range, ratio
+from timing import ratio, summarise
 from workloads import write_moss, write_noise
 
 from earwitness.models.family import open_model
@@ -46,9 +46,7 @@ def main() -> None:
             apart.append(sum(seconds for seconds, _ in passes))
     pairs = zip(shared.views, passes, strict=True)
     gap = max(np.abs(np.take(view.logprobs, view.order) - alone.logprobs).max() for view, (_, alone) in pairs)
-    print(
-        f"Together {median_and_range(together[1:])}, apart {median_and_range(apart[1:])}: {ratio(apart[1:], together[1:])}"
-    )
+    print(f"Together {summarise(together[1:])}, apart {summarise(apart[1:])}: {ratio(apart[1:], together[1:])}")
     print(f"The scores differ by {gap:.0e}")
 
 
