@@ -1,20 +1,18 @@
 """The stages of `generate`: one reply in this process, or a file's replies on a cluster."""
 
-import logging
 from collections.abc import Iterator
 from functools import partial
 
-from earwitness.models.engine import AdapterVersion, Sampling
+from earwitness.assistant import Assistant
+from earwitness.models.engine import Sampling
 from earwitness.models.family import open_model
 from earwitness.rl.generation import generate
 from earwitness.rl.prompts import ChatSettings, chat_prompt
-from earwitness.rl.rollouts import read_group
-from earwitness.rl.samples import load_samples, samples_digest, single_sample
+from earwitness.rl.samples import load_samples, samples_digest
 from earwitness.runs.folder import Record, Run
 from earwitness.schedule import derive_seed
 from trainers.settings import InferenceSettings
 
-log = logging.getLogger(__name__)
 REPLIES = "replies.jsonl"
 
 
@@ -25,23 +23,16 @@ class Replying:
         self.adapter = self.family.load_adapter(settings.adapter)
 
     def to_prompt(self, text: str, audio: list[str]) -> str:
-        sample = single_sample(text, audio, self.family, self.chat)
-
-        import torch
-
-        from actors.compute import make_plan
-        from earwitness.models.local_engine import TransformersEngine
-
-        plan, adapter = make_plan(self.settings.compute, 1, 0, False, 1, torch.cuda.device_count()), self.adapter
-        prompt = chat_prompt(self.family, sample, self.chat, derive_seed(self.settings.seed, 0))
-        version = AdapterVersion("given", lambda: adapter) if adapter else None
-        (completions,) = TransformersEngine(self.family, plan.device, plan.dtype).sample(
-            [prompt], self.sampling, version
+        compute, sampling = self.settings.compute, self.sampling
+        return Assistant(self.family, self.adapter, self.chat, compute.device, compute.dtype).ask(
+            text,
+            audio,
+            max_tokens=sampling.max_tokens,
+            temperature=sampling.temperature,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
+            seed=self.settings.seed,
         )
-        (rollout,) = read_group(self.family, sample, prompt, completions).rollouts
-        if rollout.truncated:
-            log.warning("The reply is truncated at %d tokens. Raise --max_tokens for more.", self.sampling.max_tokens)
-        return rollout.text
 
     def to_file(self, location: str) -> Record:
         from trainers.inputs import model_digests

@@ -70,6 +70,10 @@ class Family(ABC):
     takes_adapters = True
     vllm_compiles = True
     """Whether vLLM may trace the model. If not, it still replays decoding steps as CUDA graphs."""
+    vllm_plugin = False
+    """Whether `vllm serve` needs our plugin to read the model's config, and our chat template."""
+    transformers_class: str | None = None
+    """The class that loads the model in plain transformers, if there is one."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

@@ -40,7 +40,7 @@ class OmniNetwork(Network):
 
 class Omni(Family):
     decoder_path, vllm_decoder_path = "model.language_model", "thinker.model"
-    thinker_class: str
+    transformers_class: str
     window_samples: int | None = None
 
     def __init__(self, model: Model) -> None:
@@ -70,7 +70,7 @@ class Omni(Family):
         return [self.audio_id] * self.rows(self.frames(samples))
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Network:
-        thinker, report = getattr(transformers, self.thinker_class).from_pretrained(
+        thinker, report = getattr(transformers, self.transformers_class).from_pretrained(
             self.model.source.folder(weights=True),
             dtype=dtype,
             use_safetensors=True,

@@ -12,6 +12,8 @@ from earwitness.errors import UserError, require
 
 SMALL_FILES = ["*.json", "*.txt", "*.jinja"]
 ALL_FILES = [*SMALL_FILES, "*.safetensors"]
+ACCOMPANYING_FILES = [*SMALL_FILES, "*.py", "*.model", "spk_dict.pt", "LICENSE*", "NOTICE*"]
+"""What a copy of a model needs beside its weights, for other programs than ours too."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Source:
             )
             return storage.local_folder(self.name)
         return _download(self.name, self.revision, ALL_FILES if weights else SMALL_FILES)
+
+    def whole_folder(self) -> Path:
+        """With the weights and all that accompanies them."""
+        return _download(self.name, self.revision, ALL_FILES + ACCOMPANYING_FILES) if self.on_hub else self.folder()
 
 
 def read_json(path: Path) -> dict[str, Any]:

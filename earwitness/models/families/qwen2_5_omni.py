@@ -9,7 +9,7 @@ from earwitness.models.omni import Omni
 
 
 class Qwen25Omni(Omni):
-    thinker_class = "Qwen2_5OmniThinkerForConditionalGeneration"
+    transformers_class = "Qwen2_5OmniThinkerForConditionalGeneration"
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)

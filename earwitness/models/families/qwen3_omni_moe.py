@@ -12,7 +12,7 @@ from earwitness.models.prompt import Message, Prompt
 
 
 class Qwen3Omni(Omni):
-    thinker_class = "Qwen3OmniMoeThinkerForConditionalGeneration"
+    transformers_class = "Qwen3OmniMoeThinkerForConditionalGeneration"
     system = None
     takes_adapters = False  # Its experts are fused tensors, not the projections that our adapters name.
 

@@ -43,7 +43,7 @@ def chatml(family, messages):
 
 def own_processor(omni):
     """The video processor needs torchvision and audio needs neither, so the one for images stands in its place."""
-    kind = getattr(transformers, omni.thinker_class.replace("ThinkerForConditionalGeneration", "Processor"))
+    kind = getattr(transformers, omni.transformers_class.replace("ThinkerForConditionalGeneration", "Processor"))
 
     class AudioOnly(kind):
         def check_argument_for_proper_class(self, name, argument):
@@ -61,7 +61,7 @@ def own_processor(omni):
 
 def test_ids_and_scores_are_those_of_omnis_own_processor_and_model(omni):
     processor, prompts = own_processor(omni), list(map(omni.chat, chats()))
-    thinker = getattr(transformers, omni.thinker_class).from_pretrained(omni.folder)
+    thinker = getattr(transformers, omni.transformers_class).from_pretrained(omni.folder)
     scores = TransformersEngine(omni).score(prompts, range(512))
     for messages, prompt, scored in zip(chats(), prompts, scores, strict=True):
         audio = [clip.load() for clip in prompt.clips] or None
@@ -75,7 +75,7 @@ def test_ids_and_scores_are_those_of_omnis_own_processor_and_model(omni):
 def test_only_qwen3_omni_leaves_out_earlier_reasoning(omni):
     asked = Message("user", ("Why?",))
     prompt = omni.chat([asked, Message("assistant", ("<think>\nHm.\n</think>\n\nSo.",)), asked])
-    kept = "" if "Qwen3" in omni.thinker_class else "<think>\nHm.\n</think>\n\n"
+    kept = "" if "Qwen3" in omni.transformers_class else "<think>\nHm.\n</think>\n\n"
     assert list(prompt.ids) == omni.encode_controls(chatml(omni, [asked, Message("assistant", (f"{kept}So.",)), asked]))
 
 

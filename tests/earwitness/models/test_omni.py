@@ -25,7 +25,7 @@ def omni(tmp_path_factory):
 
 def own_logprobs(thinker, omni, prompt):
     """transformers' own forward pass, on features that are padded as its processor pads them."""
-    padding = {"padding": True, "truncation": False} if "Qwen3" in omni.thinker_class else {"padding": "max_length"}
+    padding = {"padding": True, "truncation": False} if "Qwen3" in omni.transformers_class else {"padding": "max_length"}
     features = omni.extractor(
         prompt.clip.load(), sampling_rate=16000, return_attention_mask=True, return_tensors="pt", **padding
     )
@@ -54,7 +54,7 @@ def test_scores_and_samples_match_transformers(write, tmp_path):
     omni = open_model(write(tmp_path))
     with safetensors.safe_open(omni.folder / "model.safetensors", "pt") as file:
         assert f"{omni.vllm_decoder_path}.layers.0.self_attn.q_proj.weight" in set(file.keys())
-    thinker = getattr(transformers, omni.thinker_class).from_pretrained(omni.folder)
+    thinker = getattr(transformers, omni.transformers_class).from_pretrained(omni.folder)
     prompts = [omni.prompt("What is it?", Clip(CLIPS[2].path, n)) for n in (1600, 16001, 32000, 32161, 200_000)]
     engine = TransformersEngine(omni)
     groups = engine.sample(prompts, Sampling(completions=2, max_tokens=4))
@@ -66,7 +66,7 @@ def test_scores_and_samples_match_transformers(write, tmp_path):
 
 def test_peft_itself_loads_our_adapter(omni, tmp_path):
     omni.save_adapter(random_lora(omni)[1].export(), str(tmp_path))
-    thinker = getattr(transformers, omni.thinker_class).from_pretrained(omni.folder)
+    thinker = getattr(transformers, omni.transformers_class).from_pretrained(omni.folder)
     prompt = omni.prompt("What is it?", CLIPS[0])
     base = own_logprobs(thinker, omni, prompt)[-1]
     adapted = own_logprobs(peft.PeftModel.from_pretrained(thinker, tmp_path), omni, prompt)[-1]

@@ -41,6 +41,7 @@ class MossAudio(Family):
     decoder_path = vllm_decoder_path = "language_model"
     after_audio = "\n"
     vllm_compiles = False  # Tracing during a warm-up with no audio could drop DeepStack without an error.
+    vllm_plugin = True
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
