@@ -22,7 +22,7 @@ class TrainedRun:
     def __init__(self, location: str) -> None:
         self.location = storage.absolute(location)
         self.folder = Run(self.location, Path(self.location))
-        config = provenance.stored_config(self.location)
+        config = provenance.current_config(self.location)
         if config is None:
             raise UserError(f"{location} is no run: it has no config.yaml of one. Give the --out of a training job.")
         self.config, self.origin = config, config["provenance"]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from earwitness.export.merging import MergedModel
 
 CARD, TEMPLATE = "README.md", "vllm_chat_template.jinja"
-_OF_THE_SITE = {"out", "audio_root", "compute", "reporting", "tracking", "trackers", "judge_url", "judge_key_variable"}
+_OF_THE_SITE = {"out", "audio_root", "compute", "reporting", "tracking", "judge_url", "judge_key_variable"}
 """Settings that say where a run ran, and nothing of what it learned."""
 _PATH = re.compile(r"(?:~?/|\.\./|\w+://).*")
 
@@ -56,9 +56,9 @@ class Card:
             "## Use",
             *self._use(),
             "## Recipe",
-            "The run's settings as it began. Inputs are known by their digests.",
+            "The run's settings follow. Inputs are known by their digests.",
             _block(_yaml(self._recipe()), "yaml"),
-            *self._resumes(),
+            *self._extensions(),
         ]
         return "\n\n".join(parts) + "\n"
 
@@ -102,10 +102,11 @@ class Card:
             measured = f"This verdict is of the adapter of step {summary['steps']}, {whose}."
             parts = [measured, _block(describe_verdicts(_public(summary)))]
         rows = [row for row in self.run.folder.read_records(METRICS) if row["step"] == self.step]
-        dev = {name[4:]: value for row in rows for name, value in row.items() if name.startswith("dev/")}
+        named = ((name.split("/", 2), value) for row in rows for name, value in row.items())  # A reward may be a path.
+        dev = {"/".join(_public(parts)): value for (group, *parts), value in named if group == "dev"}
         if not dev:
             return [*parts, f"Step {self.step} was not measured on a dev set."]
-        parts += [f"On the dev set, step {self.step} measured:", _block(_yaml(_public(dev)), "yaml")]
+        parts += [f"On the dev set, step {self.step} measured:", _block(_yaml(dev), "yaml")]
         if self.step == summary.get("best", {}).get("step") != summary["steps"]:
             parts.append("It is the best of the steps that were measured on that set, which flatters these figures.")
         return parts
@@ -147,9 +148,10 @@ class Card:
         config = self.run.config
         return _public(config) | ({"prompt": config["prompt"]} if "prompt" in config else {})
 
-    def _resumes(self) -> list[str]:
-        changes = [own for record in self.run.folder.read_records(RESUMES) if (own := _public(record["settings"]))]
-        return ["It was resumed with these settings:", _block(_yaml(changes), "yaml")] if changes else []
+    def _extensions(self) -> list[str]:
+        """A run that was extended had another schedule than one that was long from the start."""
+        changes = [record["extension"] for record in self.run.folder.read_records(RESUMES) if "extension" in record]
+        return ["The run was extended:", _block(_yaml(changes), "yaml")] if changes else []
 
 
 def _public(value: Any) -> Any:

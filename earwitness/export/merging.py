@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 CONFIG, SINGLE, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 SHARD_PARAMETERS = 2**28
 """A shard holds at most this many, which is 1 GiB in float32, unless one tensor is larger."""
-TOLERATED_ERROR = 0.05
+TOLERATED_ERROR = 0.02
+_PRECISION = ("dtype", "torch_dtype")
 _PROJECTION = re.compile(r"(?:(?:model|thinker|language_model)\.)*(layers\..+)\.weight")
 
 
@@ -40,6 +41,8 @@ class MergedModel:
         )
         self.rounding_error = self._rounding_error()
         """What the base's own precision would add to the update, as a share of the update's norm."""
+        if dtype == "auto" and "float32" in map(family.config.get, _PRECISION):
+            dtype = "float32"  # Loaders widen such a model anyway, however it is stored.
         self.widened = self.rounding_error > {"auto": TOLERATED_ERROR, "base": math.inf, "float32": -1}[dtype]
         """Whether the adapted weights are stored in float32, whatever they were."""
         if self.rounding_error > TOLERATED_ERROR:
@@ -114,7 +117,7 @@ class MergedModel:
         """Loaders take their precision from it. `_name_or_path` is a path on the machine that saved it."""
         config = {key: self._config(x) if isinstance(x, dict) else x for key, x in stored.items()}
         config.pop("_name_or_path", None)
-        return config | {key: "float32" for key in ("dtype", "torch_dtype") if self.widened and key in config}
+        return config | {key: "float32" for key in _PRECISION if self.widened and key in config}
 
 
 def _stored_tensors(folder: Path) -> Iterator[tuple[str, tuple[Path, int]]]:

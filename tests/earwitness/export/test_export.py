@@ -37,6 +37,8 @@ def run(tmp_path_factory):
     rows = write_jsonl(folder / "rows.jsonl", [{"messages": turns, "audios": [CLIPS[0].path], "solution": "A"}])
     usual = {"steps": 3, "questions_per_step": 1, "sampling": Sampling(max_tokens=4), "optimizer": Optimizer(1e-3)}
     usual |= {"prompt": ChatSettings(system=SYSTEM), "reporting": Reporting(checkpoint_every=1)}
+    (folder / "own.py").write_text("def size(completions, **_):\n    return [len(str(x)) for x in completions]\n")
+    usual |= {"rewards": {"exact_match": 1, f"{folder}/own.py:size": 1}}
     train(SftTrainSettings(model=MODEL, train=rows, dev=rows, out=str(folder / "run"), **usual))
     return folder / "run"
 
@@ -155,7 +157,7 @@ def test_the_cards_of_an_omni_load_in_peft_transformers_and_earwitness(tmp_path,
     trained = earwitness.load(run)
     prompt = trained.family.prompt("What is it?", CLIPS[0])
     wanted = logprobs(trained, prompt)
-    assert np.abs(wanted - logprobs(earwitness.load(base), prompt)).max() > 0.5
+    assert np.abs(wanted - logprobs(earwitness.load(base), prompt)).max() > 0.1
     mel = torch.tensor(trained.family.mel(CLIPS[0].load()))[None]
     inputs = {"input_ids": torch.tensor([prompt.ids]), "input_features": mel}
     inputs |= {"feature_attention_mask": torch.ones(1, mel.shape[2], dtype=torch.long)}

@@ -25,7 +25,9 @@ def omni(tmp_path_factory):
 
 def own_logprobs(thinker, omni, prompt):
     """transformers' own forward pass, on features that are padded as its processor pads them."""
-    padding = {"padding": True, "truncation": False} if "Qwen3" in omni.transformers_class else {"padding": "max_length"}
+    padding = (
+        {"padding": True, "truncation": False} if "Qwen3" in omni.transformers_class else {"padding": "max_length"}
+    )
     features = omni.extractor(
         prompt.clip.load(), sampling_rate=16000, return_attention_mask=True, return_tensors="pt", **padding
     )
