@@ -7,11 +7,10 @@ from datetime import timedelta
 from actors.workers import describe_memory, peak_memory
 from earwitness.qa.task import MultipleChoice
 from earwitness.runs.folder import Record
-from earwitness.runs.metrics import METRICS
+from earwitness.runs.metrics import METRICS, ROLLOUTS
 from trainers.inputs import Inputs
 from trainers.rl import train_rl
 from trainers.settings import Reporting, RlSettings
-from trainers.step_log import ROLLOUTS
 from trainers.workers import training_workers
 
 STEPS = 2

@@ -15,7 +15,7 @@ from earwitness.models.family import Family, open_model
 from earwitness.problems import load_together
 from earwitness.qa import contents, format_1
 from earwitness.qa.loading import load_questions
-from earwitness.qa.mining import PAPER_SIZE, is_reservoir
+from earwitness.qa.mining import is_reservoir
 from earwitness.qa.prompts import PromptSettings
 from earwitness.qa.questions import Question
 from earwitness.qa.rewards import CHOICE_REWARDS, as_attempt
@@ -25,7 +25,7 @@ from earwitness.rl.samples import Sample, load_samples, samples_digest
 from earwitness.rl.task import Task
 from earwitness.runs.folder import Record, Run
 from trainers.adqa_settings import ChoiceSettings, GdpoSettings, SftSettings
-from trainers.conclusion import OUTPUTS
+from trainers.conclusion import EXTENSION, OUTPUTS
 from trainers.settings import LoopSettings, RewardedSettings, SupervisedSettings
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Inputs:
         )
 
     def open_run(self, settings: LoopSettings) -> AbstractContextManager[Run]:
-        return Run.open(settings.job, settings, self.digests, OUTPUTS, self.format_1)
+        return Run.open(settings.job, settings, self.digests, OUTPUTS, self.format_1, EXTENSION)
 
 
 def load_rewards(settings: LoopSettings, functions: Functions | None = None) -> Rewards:
@@ -89,7 +89,6 @@ def choice_task(
         max_tokens=settings.sampling.max_tokens,
         answering=settings.answering,
         mining=settings.mining if mines and isinstance(settings, GdpoSettings) else None,
-        reservoir_size=min(PAPER_SIZE, settings.steps * settings.questions_per_step),
         reasoning=isinstance(settings, SftSettings) and settings.learn == "reasoning",
     )
     if task.reasoning:

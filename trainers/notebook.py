@@ -12,11 +12,13 @@ from earwitness.rl.learner import LocalLearner
 from earwitness.rl.rank import Rank
 from earwitness.rl.sampler import LocalSampler
 from earwitness.runs.folder import Record
+from earwitness.runs.trackers import tracked
 from trainers.inputs import Functions, Inputs
 from trainers.probes import accelerate, probe_prompts
 from trainers.rl import train_rl
 from trainers.settings import LoopSettings, RlSettings
 from trainers.sft import train_sft
+from trainers.stopping import reporting_stop
 from trainers.workload import training_workload
 
 
@@ -28,7 +30,7 @@ def train(settings: LoopSettings, rewards: Functions | None = None) -> Record:
     )
     require(not getattr(settings, "check", False), "`check` is for the job. In a notebook, set `steps` to 2.")
     inputs = Inputs.load(settings, rewards)
-    with inputs.open_run(settings) as run:
+    with inputs.open_run(settings) as run, tracked(run, settings), reporting_stop(run, inputs.task):
         if not (summary := run.summary):
             task, plan = inputs.task, _plan(inputs, settings)
             start = inputs.adapter or settings.lora

@@ -31,6 +31,7 @@ from earwitness.rl.rewards import Rewards
 from earwitness.rl.sampler import LocalSampler
 from earwitness.runs.folder import Record, Run
 from earwitness.runs.metrics import EVENTS, METRICS, Metrics
+from earwitness.runs.trackers import tracked
 from trainers.adqa_settings import SftSettings
 from trainers.inputs import choice_task, load_splits, question_digests, question_hashes
 
@@ -54,7 +55,8 @@ def make_pocket(settings: SftSettings) -> Record:
     def format_1() -> Record:
         return {"model": NAME} | question_hashes(settings.prompt, train=train, dev=dev)
 
-    with Run.open("adqa_sft", settings, digests, (MODEL, METRICS, EVENTS, "dev"), format_1) as run:
+    outputs = (MODEL, METRICS, EVENTS, "dev")
+    with Run.open("adqa_sft", settings, digests, outputs, format_1) as run, tracked(run, settings):
         if run.summary:
             return run.summary
         torch.set_num_threads(min(4, os.cpu_count() or 1))  # Ray sets 1 for a job; past 4, such small products slow.

@@ -15,6 +15,7 @@ from trainers.evaluation import evaluate
 from trainers.settings import RlSettings
 from trainers.sharding import shard
 from trainers.step_log import StepLog
+from trainers.stopping import rescuing_adapter
 
 
 def train_rl(
@@ -31,6 +32,7 @@ def train_rl(
     versions = Versions(run, learner, settings.lag)
     rows = task.select(run, sampler, versions.latest)
     with (
+        rescuing_adapter(run, task, versions),
         closing(StepLog(run, versions.step, last, watcher)) as log,
         closing(Batches(task, rows, sampler, settings.drawing)) as batches,
     ):

@@ -14,6 +14,7 @@ from earwitness.rl.objective import ObjectiveSettings
 from earwitness.rl.prompts import ChatSettings
 from earwitness.rl.rewards import RewardSettings
 from earwitness.runs.checkpoints import KEPT, require_some_kept
+from earwitness.runs.trackers import Tracking
 from earwitness.settings import FREE, INPUT, OUTPUT
 
 MOST_OVERLAP_STEPS = 8
@@ -65,7 +66,7 @@ class LoopSettings:
     out: str = field(default="runs/train", metadata=OUTPUT)
     """A folder or an fsspec URI. The same command on the same one resumes."""
     steps: int = 400
-    """The number of updates in all."""
+    """The number of updates in all. A larger number makes a finished or stopped run go on."""
     questions_per_step: int = 32
     """The number of rows in an update, over all learners together."""
     seed: int = 0
@@ -79,6 +80,7 @@ class LoopSettings:
     lora: LoraSettings = field(default_factory=LoraSettings)
     optimizer: Optimizer = field(default_factory=Optimizer)
     reporting: Reporting = field(default_factory=Reporting, metadata=FREE)
+    tracking: Tracking = field(default_factory=Tracking, metadata=FREE)
     compute: Compute = field(default_factory=Compute, metadata=FREE)
 
     def __post_init__(self) -> None:
@@ -88,6 +90,7 @@ class LoopSettings:
 
     def unused(self) -> dict[str, str]:
         unused = {"lora": "with --adapter, which keeps its own shape"} if self.adapter else {}
+        unused |= self.tracking.unused()
         return unused | ({"reporting.dev_every": "without --dev"} if self.train and not self.dev else {})
 
 

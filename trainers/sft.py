@@ -15,6 +15,7 @@ from trainers.evaluation import evaluate
 from trainers.settings import LoopSettings
 from trainers.sharding import shard
 from trainers.step_log import StepLog
+from trainers.stopping import rescuing_adapter
 
 
 def train_sft(
@@ -27,7 +28,7 @@ def train_sft(
 ) -> Record:
     """Train from the run's last checkpoint, and give the summary. The sampler is only for the dev set."""
     last, reporting, versions = settings.steps, settings.reporting, Versions(run, learner)
-    with closing(StepLog(run, versions.step, last, watcher)) as log:
+    with rescuing_adapter(run, task, versions), closing(StepLog(run, versions.step, last, watcher)) as log:
         if sampler and task.dev and log.is_empty:
             log.write(0, evaluate(run, task, sampler, versions, "before"))
 

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from earwitness.runs.folder import Record, Run
-from earwitness.runs.metrics import Listener, Metrics
+from earwitness.runs.metrics import ROLLOUTS, Listener, Metrics
 
-ROLLOUTS = "rollouts.jsonl"
 _ON_THE_BAR = ("reward/total", "train/loss", "dev/accuracy", "dev/reward")
 _COUNTS = {"speed/sampled": "rollout/tokens", "speed/learned": "train/tokens"}
 

@@ -18,7 +18,7 @@ from tune_spaces.space import Point, read_space, vary
 
 SPACE = {f"sfabd.{name}": {"low": 0.0, "high": 1.0} for name in ("augment", "halve")}
 TRAINING = [each.name for each in dataclasses.fields(SfabdTraining)]
-SAME_FOR_ALL = ("out", "dev", "best_by", "workers", "compute")
+SAME_FOR_ALL = ("out", "dev", "best_by", "workers", "compute", "keep_checkpoints", "tracking")
 RUNS, FEATURES = "trials", "features"
 
 

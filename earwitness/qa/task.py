@@ -12,7 +12,7 @@ from earwitness.models.engine import AdapterVersion, Engines
 from earwitness.models.prompt import Prompt
 from earwitness.qa.answering import Answering, answer
 from earwitness.qa.contrast import Mining
-from earwitness.qa.mining import describe_mining, mine
+from earwitness.qa.mining import PAPER_SIZE, describe_mining, mine
 from earwitness.qa.prompts import letter_ids, make_prompt
 from earwitness.qa.questions import Question, silenced
 from earwitness.qa.samples import as_sample
@@ -23,6 +23,7 @@ from earwitness.rl.prompts import EMPTY_THOUGHT
 from earwitness.rl.samples import Sample
 from earwitness.rl.task import Stage, Task
 from earwitness.runs.folder import Record, Run
+from earwitness.runs.provenance import stored_config
 
 log = logging.getLogger(__name__)
 SCORES = "dev/{}.jsonl"
@@ -34,8 +35,6 @@ class MultipleChoice(Task):
     dev: Sequence[Question]
     answering: Answering
     mining: Mining | None = None
-    reservoir_size: int = 0
-    """Unless `mining` gives one."""
     reasoning: bool = False
     """Whether supervised training teaches a question's reasoning before its letter."""
     mined: Record = field(default_factory=dict, init=False)
@@ -61,7 +60,9 @@ class MultipleChoice(Task):
         """A reservoir. On resuming, it is drawn again from the scores that were stored before step 1."""
         if not self.mining:
             return self.train
-        rows, self.mined = mine(run, engines, self.train, self.answering, version, self.mining, self.reservoir_size)
+        first = stored_config(run.location)  # A run that is extended keeps its reservoir.
+        size = min(PAPER_SIZE, first["steps"] * first["questions_per_step"]) if first else PAPER_SIZE
+        rows, self.mined = mine(run, engines, self.train, self.answering, version, self.mining, size)
         log.info(describe_mining(self.mined))
         return rows
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 import yaml
@@ -18,9 +18,14 @@ from earwitness.errors import UserError, require
 from earwitness.runs import provenance
 from earwitness.runs.provenance import CONFIG, FORMAT, RESUMES
 
+if TYPE_CHECKING:
+    from earwitness.runs.extension import Extension
+
 log = logging.getLogger(__name__)
 
 SUMMARY, REPORT = "summary.json", "report.html"
+EARLIER = "earlier"
+"""It keeps the results that a run had before it was extended."""
 UPLOAD_EVERY_SECONDS = 120
 
 Record = dict[str, Any]
@@ -42,10 +47,12 @@ class Run:
         inputs: Digests,
         outputs: Sequence[str],
         format_1: Callable[[], Digests] | None = None,
+        extension: "Extension | None" = None,
     ) -> Iterator["Run"]:
         """Claim `settings.out`. `inputs` are digests of what the job reads; `outputs` are the names it writes.
 
         For a folder of format 1, `format_1()` gives the hashes of the same inputs as that format made them.
+        With `extension`, a rerun may make the run longer.
         """
         location = storage.absolute(settings.out)
         with ExitStack() as stack:
@@ -54,7 +61,8 @@ class Run:
             else:
                 run = cls(location, Path(location))
                 stack.enter_context(_lock(run.local))
-            run._claim(job, settings, inputs, [*outputs, SUMMARY, REPORT, RESUMES], format_1 or (lambda: inputs))
+            written = [*outputs, SUMMARY, REPORT, RESUMES, *[EARLIER] * bool(extension)]
+            run._claim(job, settings, inputs, written, format_1 or (lambda: inputs), extension)
             run._follow_move(outputs)
             yield run
 
@@ -126,7 +134,13 @@ class Run:
         return records
 
     def _claim(
-        self, job: str, settings: Any, inputs: Digests, outputs: Sequence[str], format_1: Callable[[], Digests]
+        self,
+        job: str,
+        settings: Any,
+        inputs: Digests,
+        outputs: Sequence[str],
+        format_1: Callable[[], Digests],
+        extension: "Extension | None",
     ) -> None:
         present = [name for name in storage.names_in(self.location) if name.removesuffix(".unfinished") in outputs]
         config, stored = provenance.new_config(job, settings, inputs), provenance.stored_config(self.location)
@@ -140,11 +154,15 @@ class Run:
         if stored is None or not present:  # With nothing stored yet, a corrected command may take the folder over.
             self.write(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
             return
-        self._refuse_changes(settings, inputs, stored, format_1)
-        if self.has(SUMMARY):
+        length = {extension.setting: config[extension.setting]} if extension else {}
+        self._refuse_changes(settings, inputs, stored | length, format_1)
+        record, latest = provenance.resume_record(settings, config, stored), provenance.current_config(self.location)
+        if extension and latest and (then := latest[extension.setting]) != (now := config[extension.setting]):
+            self._note_resume(record | {"extension": extension.begin(self, then, now)})
+        elif self.has(SUMMARY):
             log.info("This run had finished, with the settings in %s.", self.path(CONFIG))
         else:
-            self._note_resume(provenance.resume_record(settings, config, stored))
+            self._note_resume(record)
 
     def _refuse_changes(self, settings: Any, inputs: Digests, stored: Record, format_1: Callable[[], Digests]) -> None:
         then = stored["provenance"]["inputs"]
@@ -160,7 +178,7 @@ class Run:
 
     def _note_resume(self, record: Record) -> None:
         earlier = self.read_records(RESUMES)
-        if record != earlier[-1] if earlier else any(record.values()):
+        if earlier[-1] | record != earlier[-1] if earlier else any(record.values()):
             self.write(RESUMES, json_lines([*earlier, record]))
 
     def _follow_move(self, outputs: Sequence[str]) -> None:

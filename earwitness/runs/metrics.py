@@ -8,8 +8,13 @@ from typing import Any
 from earwitness.data import storage
 from earwitness.runs.folder import Record, Run
 
-METRICS, EVENTS = "metrics.jsonl", "tensorboard"
+METRICS, ROLLOUTS, EVENTS = "metrics.jsonl", "rollouts.jsonl", "tensorboard"
 Listener = Callable[[Record], None]
+
+
+def plain_name(name: str) -> str:
+    """TensorBoard and MLflow take no @, among other signs."""
+    return re.sub(r"[^\w./-]", "_", name)
 
 
 class Metrics:
@@ -29,8 +34,7 @@ class Metrics:
     def log(self, step: int, values: Mapping[str, float]) -> None:
         self.records.append({"step": step, **values})
         self.run.append(METRICS, self.records[-1:])
-        # TensorBoard takes no @.
-        scalars = [{"tag": re.sub(r"[^\w./-]", "_", name), "simple_value": value} for name, value in values.items()]
+        scalars = [{"tag": plain_name(name), "simple_value": value} for name, value in values.items()]
         self._write_event(step, summary={"value": scalars})
         if self.watcher:
             self.watcher(self.records[-1])

@@ -1,7 +1,7 @@
 """A run's record of what produced its result, and the check that a rerun is the same run.
 
 config.yaml is written when the run starts, and never again once the run has stored anything. A resume with other
-resources, paths or package versions adds a line to resumes.jsonl.
+resources, paths or package versions, or with more steps, adds a line to resumes.jsonl.
 """
 
 import importlib.metadata

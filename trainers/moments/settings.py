@@ -13,6 +13,7 @@ from earwitness.moments.scoring import METRIC_NAMES
 from earwitness.moments.settings import EvidenceSettings, SfabdSettings, UvcomSettings
 from earwitness.optimizer import Optimizer
 from earwitness.runs.checkpoints import KEPT, require_some_kept
+from earwitness.runs.trackers import Tracking
 from earwitness.settings import FREE, INPUT, OUTPUT
 
 
@@ -55,7 +56,7 @@ class RetrievalSettings(EncodingSettings):
     seed: int = 0
     """The seed of the initial weights, the order of the data, the dropout and the augmentation."""
     epochs: int = 200
-    """The number of passes over the training set."""
+    """The number of passes over the training set. A larger number makes a finished or stopped run go on."""
     batch: int = 32
     """The batch size over all workers together, in queries for UVCOM and in recordings for SFABD."""
     optimizer: Optimizer = field(default_factory=Optimizer)
@@ -73,6 +74,7 @@ class RetrievalSettings(EncodingSettings):
     """How many of the latest epochs' checkpoints are kept; null keeps all."""
     evidence: EvidenceSettings = field(default_factory=EvidenceSettings)
     refinement: Refinement = field(default_factory=Refinement)
+    tracking: Tracking = field(default_factory=Tracking, metadata=FREE)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,7 +111,9 @@ class RetrievalSettings(EncodingSettings):
             unused["best_by"] = "without --dev"
         if self.milestones is not None:
             unused["optimizer.warmup_share"] = "with --milestones"
-        return unused | self.evidence.unused() | self.refinement.unused() | self.backbone.unused()
+        return (
+            unused | self.evidence.unused() | self.refinement.unused() | self.backbone.unused() | self.tracking.unused()
+        )
 
     def _fixed_encoder(self) -> Encoder | None:
         """That of --init, or of --features with no audio. What is wrong with either shows when the job reads it."""
@@ -149,7 +153,7 @@ class SfabdTraining(RetrievalSettings):
     out: str = field(default="runs/sfabd_train", metadata=OUTPUT)
     """Where results go: a folder or an fsspec URI that every worker can reach. Repeat the command to resume."""
     epochs: int = 12
-    """The number of passes over the training set."""
+    """The number of passes over the training set. A larger number makes a finished or stopped run go on."""
     batch: int = 8
     """The batch size over all workers together, in queries for UVCOM and in recordings for SFABD."""
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(1e-3, 0, 1e-5, 5, beta2=0.99))
