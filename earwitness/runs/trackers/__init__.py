@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import earwitness
 from earwitness.data.uploads import as_submitted
 from earwitness.errors import require, without_secrets
 from earwitness.failures import one_line
@@ -83,7 +82,7 @@ def public_config(settings: Any) -> dict[str, Any]:
 
 def _start(name: str) -> subprocess.Popen[bytes]:
     """In a session of its own, which Ctrl-C does not reach, so that it can still close the record."""
-    path = os.pathsep.join(filter(None, [str(Path(earwitness.__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, "-P", "-m", f"{__name__}.follower", name],
         stdin=subprocess.PIPE,
