@@ -5,12 +5,13 @@ import pkgutil
 import sys
 
 import jobs
-from jobs.cli import launch
+from jobs.cli import launch, outlive_readers
 
 _PLUMBING = {"__main__", "cli", "config_files", "paths"}
 
 
 def main() -> None:
+    outlive_readers()
     names = [module.name for module in pkgutil.iter_modules(jobs.__path__) if module.name not in _PLUMBING]
     name, *arguments = sys.argv[1:] or ["--help"]
     if name not in names:

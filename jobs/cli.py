@@ -1,6 +1,7 @@
 """What every job does around its stages: read its settings, and turn errors into messages."""
 
 import dataclasses
+import io
 import json
 import logging
 import os
@@ -26,7 +27,27 @@ Settings = TypeVar("Settings")
 _FLAG = re.compile(r"--([\w.-]+)(?:=(.*))?", re.DOTALL)
 
 
+class _Pipe(io.FileIO):
+    """Once its reader has gone, as `head` does, it drops what it is given, so that the job still stores its results."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)
+
+
+def outlive_readers() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            stream.flush()
+            pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True))
+
+
 def launch(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
+    outlive_readers()
     prepare_process()
     logging.basicConfig(format="%(message)s")
     for package in ("actors", "earwitness", "jobs", "trainers", "tune_spaces"):

@@ -12,7 +12,8 @@ LOOK = """async () => {
         text: document.body.innerText,
         tags: [...new Set([...document.querySelectorAll("*")].map(element => element.localName))],
         images: [...document.images].map(image => image.naturalWidth),
-        sounds: sounds.map(sound => sound.duration),
+        sounds: sounds.filter(sound => !sound.closest("#groups")).map(sound => sound.duration),
+        group_sounds: sounds.filter(sound => sound.closest("#groups")).map(sound => sound.duration),
     };
 }"""
 FLAGS = ["--disable-quic", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]

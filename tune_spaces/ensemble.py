@@ -1,14 +1,14 @@
 """Tune fusion's lambda for dev accuracy, on stored scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 from earwitness.data import digests
 from earwitness.errors import report_or_skip, require
 from earwitness.qa import contents, format_1
-from earwitness.qa.ensembles import Combining, Member, branch_weights, combine, read_members
+from earwitness.qa.ensembles import Combining, Member, as_branches, branch_weights, combine, read_members
 from earwitness.qa.gold import AnswerFormat
 from earwitness.qa.questions import Question, read_questions
 from earwitness.qa.submission import is_right
@@ -19,7 +19,7 @@ from tune_spaces.space import read_space, vary
 from tune_spaces.stored import StoredSweep, deal_folds, search_grid
 
 SPACE = {"weight": {"low": 0, "high": 2, "step": 0.02}}
-VARIED = ("method", "weight", "views")
+VARIED = ("method", "weight", "branches", "views")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +29,9 @@ class Settings(StoredSweep, Combining):
     answer_format: AnswerFormat = field(default="auto", metadata=FREE)
     """How question files give their answers: as a choice's text, its letter, or its index from 0 or from 1."""
     method: Literal["vote", "fuse"] = "fuse"
-    """How scores are combined: by counting every view's answer, or by adding up each base model's mean log-probs."""
+    """How scores are combined: by counting every view's answer, or by adding up each branch's mean log-probs."""
     space: dict[str, Any] = field(default_factory=SPACE.copy)
-    """The values to try for weight, views or method, each as a list or as {low, high, step}."""
+    """The values to try for weight, branches, views or method, each as a list or as {low, high, step}."""
     out: str = field(default="runs/sweep_ensemble", metadata=OUTPUT)
     """Where results go: a folder or an fsspec URI. Repeat the command to resume."""
 
@@ -53,10 +53,12 @@ def sweep(settings: Settings) -> Record:
         if question.id not in members[0] or set(members[0][question.id].choices) != set(question.choices)
     ]
     report_or_skip(settings.questions, unscored, questions)
-    require(
-        "weight" not in space or len(branch_weights(members, 1)) > 1,
-        "All these scores are of one base model, so no weight changes an answer. Add another model's.",
-    )
+    if "weight" in space and len(branch_weights(members, 1)) == 1:
+        settings = replace(settings, branches="file")  # Runs of one base model can only be weighed by file.
+        require(
+            len(branch_weights(as_branches(members, settings), 1)) > 1,
+            "With one file of scores, no weight changes an answer. Add another to --scores.",
+        )
     folds = deal_folds(questions, lambda question: question.clip.path, settings)
     inputs = {
         "questions": digests.of_values(list(map(contents.of_questions, folds))),

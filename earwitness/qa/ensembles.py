@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from earwitness.data import storage
+import numpy as np
+
+from earwitness.data import digests, storage
 from earwitness.data.tables import Row, as_text, read_table
+from earwitness.data.uploads import as_submitted
 from earwitness.errors import UserError, describe_problems, report_or_skip, require
 from earwitness.qa.branches import Member, name_branches
 from earwitness.qa.scores import FORMAT, SCORES, Scores, View, mean_logprobs, vote
@@ -18,9 +21,11 @@ class Combining:
     scores: list[str] = field(metadata=INPUT)
     """Files named scores.jsonl, or the folders that hold them."""
     method: Literal["vote", "fuse"] = "vote"
-    """Count every view's answer, or add up each base model's mean log-probs."""
+    """Count every view's answer, or add up each branch's mean log-probs."""
     weight: float = 0.46
-    """Fusion's lambda: the weight of each base model but that of the first file, which has 1."""
+    """Fusion's lambda: the weight of each branch but that of the first file, which has 1."""
+    branches: Literal["model", "file"] = "model"
+    """What fusion weighs: each base model, or each file, which lets it weigh two runs of one model."""
     views: int | None = None
     """Use only the first so many views of each file."""
 
@@ -30,7 +35,7 @@ class Combining:
         require(self.views is None or self.views >= 1, "--views must be 1 or more.")
 
     def unused(self) -> dict[str, str]:
-        return {"weight": "unless --method is fuse"} if self.method == "vote" else {}
+        return dict.fromkeys(("weight", "branches"), "unless --method is fuse") if self.method == "vote" else {}
 
     @property
     def files(self) -> list[str]:
@@ -39,7 +44,7 @@ class Combining:
 
 def read_members(locations: Sequence[str]) -> list[Member]:
     """Read files of scores for the same questions."""
-    members = [_read(location) for location in locations]
+    members = [read_scores(location) for location in locations]
     for location, member in zip(locations[1:], members[1:], strict=True):
         problems = [f"the id {key} is in only one of them." for key in sorted(member.keys() ^ members[0].keys())]
         shared = (key for key in member if key in members[0])
@@ -55,40 +60,58 @@ def read_members(locations: Sequence[str]) -> list[Member]:
 
 
 def combine(members: Sequence[Member], settings: Combining) -> dict[str, str]:
-    if settings.views:
-        members = [{key: replace(row, views=row.views[: settings.views]) for key, row in m.items()} for m in members]
-    return (
-        by_vote(members) if settings.method == "vote" else by_fusion(members, branch_weights(members, settings.weight))
-    )
+    """The answers by id."""
+    choices = {key: row.choices for key, row in members[0].items()}
+    return {key: vote(choices[key], views) for key, views in _combined_views(members, settings).items()}
 
 
-def by_vote(members: Sequence[Member]) -> dict[str, str]:
-    """Every view of every member has one vote."""
-    return {
-        key: vote(row.choices, [view for member in members for view in member[key].views])
-        for key, row in members[0].items()
-    }
+def combined_scores(members: Sequence[Member], settings: Combining) -> list[Scores]:
+    """Rows that give the same answers. An ensemble of several base models counts as a model of its own."""
+    models = {row.model: row.model_digest for member in members for row in member.values()}
+    name, digest = next(iter(models.items()))
+    if len(models) > 1:
+        name, digest = " + ".join(models), digests.of_values(sorted(own or key for key, own in models.items()))
+    combined = _combined_views(members, settings)
+    return [Scores(key, members[0][key].choices, name, views, digest) for key, views in combined.items()]
+
+
+def as_branches(members: Sequence[Member], settings: Combining) -> Sequence[Member]:
+    """The members, with the name of each row's branch as its `model`."""
+    if settings.branches == "model":
+        return members
+    named = zip(map(as_submitted, settings.scores), members, strict=True)
+    return [{key: replace(row, model=name) for key, row in member.items()} for name, member in named]
 
 
 def branch_weights(members: Sequence[Member], weight: float) -> dict[str, float]:
-    """The members of one base model are a branch. The first member's has weight 1, and any other `weight`."""
+    """The rows of one `model` are a branch. The first member's has weight 1, and any other `weight`."""
     models = list(dict.fromkeys(row.model for member in members for row in member.values()))
     return dict.fromkeys(models, weight) | {models[0]: 1.0}
 
 
-def by_fusion(members: Sequence[Member], weights: Mapping[str, float]) -> dict[str, str]:
-    """The choice with the highest weighted sum of the branches' mean log-probs."""
-    answers = {}
-    for key, first in members[0].items():
-        branches: dict[str, list[View]] = {}
-        for member in members:
-            branches.setdefault(member[key].model, []).extend(member[key].views)
-        fused: Any = sum(weights[model] * mean_logprobs(views) for model, views in branches.items())
-        answers[key] = first.choices[int(fused.argmax())]
-    return answers
+def _combined_views(members: Sequence[Member], settings: Combining) -> dict[str, list[View]]:
+    """By id: every view of every member, each with one vote, or else the one view that fusion makes of them."""
+    used = slice(settings.views)
+    if settings.method == "vote":
+        return {key: [view for member in members for view in member[key].views[used]] for key in members[0]}
+    members = as_branches(members, settings)
+    weights = branch_weights(members, settings.weight)
+    return {key: [_fused([member[key] for member in members], weights, used)] for key in members[0]}
 
 
-def _read(location: str) -> Member:
+def _fused(rows: Sequence[Scores], weights: Mapping[str, float], used: slice) -> View:
+    """It chooses the highest weighted sum of the branches' mean log-probs."""
+    branches: dict[str, list[View]] = {}
+    for row in rows:
+        branches.setdefault(row.model, []).extend(row.views[used])
+    fused: Any = sum(weights[name] * mean_logprobs(views) for name, views in branches.items())
+    mean = fused / (sum(map(weights.__getitem__, branches)) or 1)  # So that it is on the scale of one model's.
+    masses = [view.letter_mass for views in branches.values() for view in views]
+    logprobs = (mean - np.logaddexp.reduce(mean)).tolist()
+    return View(list(range(len(mean))), logprobs, sum(masses) / len(masses), int(fused.argmax()))
+
+
+def read_scores(location: str) -> Member:
     member, problems = {}, []
     for row in read_table(location, ["id"]):
         try:
@@ -119,4 +142,6 @@ def _view(cells: Mapping[str, Any], size: int) -> View:
     if len(logprobs) != size or not all(map(math.isfinite, logprobs)):
         raise ValueError
     choice = cells.get("choice", logprobs.index(max(logprobs)))
-    return View(range(size), logprobs, 1.0, None if choice is None else [*map(float, range(size))].index(float(choice)))
+    chosen = None if choice is None else [*map(float, range(size))].index(float(choice))
+    order = [int(float(place)) for place in cells.get("order") or range(size)]
+    return View(order, logprobs, float(cells.get("letter_mass") or 1), chosen)

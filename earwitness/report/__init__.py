@@ -1,5 +1,6 @@
 """report.html: one file that works offline. It has no script, and everything that it shows is escaped."""
 
+import posixpath
 from pathlib import Path
 from typing import Any
 
@@ -11,4 +12,5 @@ def write_report(run: Run, title: str, **sections: Any) -> None:
     import jinja2
 
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    run.write(REPORT, pages.get_template("page.html").render(title=title, **sections).encode(errors="replace"))
+    page = pages.get_template("page.html").render(title=title, run_name=posixpath.basename(run.location), **sections)
+    run.write(REPORT, page.encode(errors="replace"))

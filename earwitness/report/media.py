@@ -8,9 +8,11 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from earwitness.data.audio import SAMPLE_RATE, encode
+from earwitness.data.audio import SAMPLE_RATE, Clip, encode
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
@@ -43,22 +45,42 @@ class Chart:
 
 def curves(records: Sequence[Mapping[str, Any]], names: Sequence[str], unit: str = "step") -> dict[str, str]:
     """A chart by step for each of `names` that was logged, with a running mean over noisy ones."""
+    return overlaid_curves([records], names, unit)
+
+
+def overlaid_curves(runs: Sequence[Sequence[Mapping[str, Any]]], names: Sequence[str], unit: str) -> dict[str, str]:
+    """As `curves`, with each run in the colour that its place gives it."""
     charts = {}
     for name in names:
-        if points := [(row["step"], row[name]) for row in records if name in row]:
-            steps, values = np.array(points).T
-            window, chart = len(steps) // 20, Chart()
+        lines = [[(row["step"], row[name]) for row in records if name in row] for records in runs]
+        if any(lines):
+            chart = Chart()
             with chart.drawing(3.3, 2.1) as axes:
-                if window < 2:
-                    axes.plot(steps, values, color=COLOURS[0], marker="o", markersize=3)
-                else:
-                    axes.plot(steps, values, color=COLOURS[0], alpha=0.25, linewidth=0.8)
-                    axes.plot(
-                        *(np.convolve(x, np.ones(window) / window, "valid") for x in (steps, values)), color=COLOURS[0]
-                    )
+                for place, points in enumerate(lines):
+                    if points:
+                        _draw_line(axes, np.array(points, float), colour_at(place))
                 axes.set_xlabel(unit)
+                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
             charts[name] = chart.uri
     return charts
+
+
+def colour_at(place: int) -> str:
+    """Past our own colours, hues go round by the golden angle, so that no two are the same."""
+    return COLOURS[place] if place < len(COLOURS) else to_hex(hsv_to_rgb((place * 0.382 % 1, 0.8, 0.5)))
+
+
+def _draw_line(axes: Any, points: np.ndarray, colour: str) -> None:
+    if (window := len(points) // 20) < 2:
+        axes.plot(*points.T, color=colour, marker="o", markersize=3)
+    else:
+        axes.plot(*points.T, color=colour, alpha=0.25, linewidth=0.8)
+        axes.plot(*(np.convolve(x, np.ones(window) / window, "valid") for x in points.T), color=colour)
+
+
+def players(clips: Sequence[Clip], seconds: float = PLAYED_SECONDS) -> list[str]:
+    """The start of each clip. They share the `seconds`, so that a row of many clips makes the page no larger."""
+    return [player(clip.cropped(seconds / len(clips)).load()) for clip in clips]
 
 
 def player(waveform: np.ndarray) -> str:

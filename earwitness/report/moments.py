@@ -16,9 +16,13 @@ TIMELINES, DRAWN_WINDOWS, NAMED_LEAKS = 8, 3, 5
 _HEADLINES = ("R1@0.5", "R1@0.7", "mAP")
 
 
+def retrieval_curve_names(records: Sequence[Record]) -> list[str]:
+    losses = dict.fromkeys(name for row in records for name in row if name.startswith("train/"))
+    return ["dev/R1@0.7", "dev/mAP", *losses]
+
+
 def training_curves(records: Sequence[Record]) -> Record:
-    losses = [name for name in records[-1] if name.startswith("train/")]
-    return {"curves": curves(records, ["dev/R1@0.7", "dev/mAP", *losses], "epoch")}
+    return {"curves": curves(records, retrieval_curve_names(records), "epoch")}
 
 
 def describe_metrics(summary: Record) -> str:

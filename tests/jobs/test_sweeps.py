@@ -147,3 +147,16 @@ def test_a_stopped_trial_frees_its_workers_for_the_next_and_the_best_one_is_repr
     assert json.loads((tmp_path / "again/summary.json").read_text())["best"]["mAP"] == summary["score"]
     weights = (read_weights(str(folder / "latest_model")) for folder in (out / "trials/2", tmp_path / "again"))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_the_ensemble_sweep_weighs_two_runs_of_one_model(tmp_path):
+    asked = [{"id": n, "audio": f"{n}.wav", "question": "?", "choices": ["x", "y"], "answer": "x"} for n in range(5)]
+    scores = [
+        write_jsonl(tmp_path / f"{name}.jsonl", [row | {"model": "m", "logprobs": logprobs} for row in asked])
+        for name, logprobs in (("wrong", [-3, 0]), ("right", [0, -2]))
+    ]
+    flags = ["--scores", *scores, "--questions", write_jsonl(tmp_path / "dev.jsonl", asked)]
+    summary = run_sweep("ensemble", [*flags, "--space", "{weight: [2]}"], tmp_path / "sweep")
+    assert (summary["as_given"], summary["score"]) == (0, 100)
+    adqa_ensemble.main(["--config", summary["config"], "--scores", *scores, "--out", str(tmp_path / "fused")])
+    assert [row["answer"] for row in read_jsonl(tmp_path / "fused/scores.jsonl")] == ["x"] * 5

@@ -1,0 +1,1 @@
+"""Runs and answer files side by side."""
