@@ -31,6 +31,6 @@ def ensemble_sections(members: Sequence[Member], scores: Sequence[Scores], setti
         tables.append(Table("The least certain of the disputed answers", header, cases, len(header)))
     verdict = (
         f"Combined the answers to {len(scores)} questions by {'fusion' if fuses else 'vote'}. "
-        f"On {len(disputed)} of them, a member gave another answer.\n`earwitness compare` gives the accuracy of each."
+        f"On {len(disputed)} of them, a member gave another answer.\nThe job compare gives the accuracy of each."
     )
     return {"verdict": verdict, "tables": tables}

@@ -7,9 +7,9 @@ from typing import Any
 from earwitness.data.audio import Clip
 from earwitness.qa.choices import LETTERS
 from earwitness.report.media import players
-from earwitness.rl.batches import ROLLOUTS
 from earwitness.rl.task import Task
 from earwitness.runs.folder import Record, Run
+from earwitness.runs.metrics import ROLLOUTS
 
 GROUPS, COMPLETIONS, CHARACTERS, SECONDS = 2, 8, 1500, 30
 """The most that is shown: groups at each end of the run, a group's completions, a text's length, a group's audio."""

@@ -20,8 +20,6 @@ from earwitness.rl.sampler import Sampler
 from earwitness.rl.samples import Sample
 from earwitness.rl.task import Task
 
-ROLLOUTS = "rollouts.jsonl"
-
 
 @dataclass(frozen=True)
 class StepBatch:
