@@ -67,7 +67,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def as_flags(arguments: Sequence[str]) -> list[str]:
     """A word that is no flag's value is one of the runs."""
-    flags, runs = list[str](), []
+    flags, runs = list[str](), list[str]()
     for before, word in zip(["", *arguments], arguments, strict=False):
         (flags if word.startswith("-") or (before.startswith("--") and "=" not in before) else runs).append(word)
     return flags + ["--runs", json.dumps(runs, ensure_ascii=False)] * bool(runs)
