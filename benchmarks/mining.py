@@ -70,7 +70,8 @@ def main() -> None:
             lambda: results.update(plain=[plain(model, engine.family, q, options.tokens) for q in questions]), 3
         )
     print(
-        f"{options.questions} questions: Earwitness {summarise(ours)}, the loop {summarise(theirs)}: {ratio(theirs, ours)}"
+        f"{options.questions} questions: Earwitness {summarise(ours)}, the loop {summarise(theirs)}:",
+        ratio(theirs, ours),
     )
     print(f"The scores differ by {np.abs(np.subtract(results['ours'], results['plain'])).max():.0e}")
 

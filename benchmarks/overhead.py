@@ -13,12 +13,11 @@ from workloads import write_long_questions, write_moss
 
 from actors.monitoring import Monitor
 from earwitness.runs.checkpoints import save_checkpoint
-from earwitness.runs.metrics import METRICS, Metrics
+from earwitness.runs.metrics import METRICS, ROLLOUTS, Metrics
 from jobs.cli import parse
 from trainers.adqa_settings import GdpoSettings
 from trainers.inputs import Inputs
 from trainers.rl import train_rl
-from trainers.step_log import ROLLOUTS
 from trainers.workers import training_workers
 
 STEPS = 6

@@ -43,7 +43,7 @@ def make_groups(count: int, tokens: int) -> list[Example]:
     for number in range(count):
         ids = (*[AUDIO_ID] * CLIP_ROWS, *rng.integers(2, 512, PROMPT_TOKENS - CLIP_ROWS).tolist())
         targets = [Target(tuple(rng.integers(2, 512, tokens).tolist()), rng.normal()) for _ in range(COMPLETIONS)]
-        groups.append(Example(Prompt(ids, Clip("", 10 * SAMPLE_RATE + number, silent=True)), tuple(targets)))
+        groups.append(Example(Prompt(ids, (Clip("", 10 * SAMPLE_RATE + number, silent=True),)), tuple(targets)))
     return groups
 
 

@@ -17,6 +17,7 @@ JOBS = {
     "gdpo_train": "trainers.settings:GdpoTrainSettings",
     "sft_train": "trainers.settings:SftTrainSettings",
     "generate": "jobs.generate:GenerateSettings",
+    "export": "jobs.export:ExportSettings",
     "adqa_gdpo": "trainers.adqa_settings:GdpoSettings",
     "adqa_sft": "trainers.adqa_settings:SftSettings",
     "adqa_mine": "jobs.adqa_mine:MineSettings",

@@ -9,7 +9,8 @@ log = logging.getLogger(__name__)
 Rows = TypeVar("Rows")
 
 SHOWN = 30
-_CREDENTIALS = re.compile(r"(?<=://)[^\s/@:]*:[^\s@]+@|(?<=://)([^\s?]*)\?[^\s=]+=\S+")
+_PASSWORD = re.compile(r"(?<=://)[^\s/@:]*:[^\s@]+@")
+_QUERY = re.compile(r"(?<=://)([^\s?]*)\?[^\s=]+=\S+")
 
 
 class UserError(Exception):
@@ -21,7 +22,7 @@ class UserError(Exception):
 
 def without_secrets(text: str) -> str:
     """URIs lose their passwords and their queries, which is where a signed link keeps its token."""
-    return _CREDENTIALS.sub(lambda found: "***@" if found[1] is None else f"{found[1]}?***", text)
+    return _QUERY.sub(r"\1?***", _PASSWORD.sub("***@", text))
 
 
 def describe_problems(source: str, problems: Sequence[str]) -> str:

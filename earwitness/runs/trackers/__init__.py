@@ -73,8 +73,7 @@ def public_config(settings: Any) -> dict[str, Any]:
             return {public(key): public(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return list(map(public, value))
-        # One pass takes only the password from a URI that has a query too.
-        return without_secrets(without_secrets(value)) if isinstance(value, str) else value
+        return without_secrets(value) if isinstance(value, str) else value
 
     values, unused = by_name(settings, used_values(settings, as_submitted)), unused_settings(settings)
     return {name: public(value) for name, value in values.items() if not covering(name, unused)}
