@@ -68,7 +68,7 @@ def one_by_one(gradients: Gradients, groups: Sequence[Example]) -> Tensor:
         prompt, device = group.prompt, network.device
         ids = torch.tensor([(*prompt.ids, *target.ids) for target in group.targets], device=device)
         with torch.no_grad():
-            audio = torch.cat(list(network.encode_batch([prompt.clip.load() for _ in ids])))
+            audio = torch.cat(list(network.encode_batch([prompt.clips[0].load() for _ in ids])))
         read = ids[:, :-1].flatten()
         inputs = network.hear(network.decoder.embed_tokens(read), torch.nonzero(read == AUDIO_ID)[:, 0], audio)
         positions = torch.arange(ids.shape[1] - 1, device=device).repeat(COMPLETIONS)

@@ -18,6 +18,7 @@ JOBS = {
     "sft_train": "trainers.settings:SftTrainSettings",
     "generate": "jobs.generate:GenerateSettings",
     "export": "jobs.export:ExportSettings",
+    "compare": "jobs.compare:CompareSettings",
     "adqa_gdpo": "trainers.adqa_settings:GdpoSettings",
     "adqa_sft": "trainers.adqa_settings:SftSettings",
     "adqa_mine": "jobs.adqa_mine:MineSettings",

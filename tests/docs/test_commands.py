@@ -48,10 +48,12 @@ ORDER = (
     "data",
     "audio",
     "tasks",
+    "export",
     "moments",
     "reproduce-uvcom",
     "reproduce-sfabd",
     "sweeps",
+    "compare",
 )
 
 
@@ -117,6 +119,7 @@ def test_the_manuals_commands_run_in_order(cluster, tmp_path, monkeypatch, text_
         more += ["--model", other_model] * ("adqa_qwen" in flags)
         importlib.import_module(f"jobs.{job}").main([*flags, *more])
         assert capsys.readouterr().out.strip(), job
+    exec(block("export", "python").replace("MODEL", MODEL), {})
     made = (
         "s4/answers.csv",
         "tuned/adapter",
