@@ -76,6 +76,10 @@ class Compute(Devices):
             "Leave out compute.engine vllm, engine_python, engine_memory and tensor_parallel.",
         )
 
+    def unused(self) -> dict[str, str]:
+        without = self.device == "cpu" or self.engine == "transformers"
+        return {"compute.engine_memory": "without vLLM on GPUs"} if without else {}
+
     @property
     def needs_own_weights(self) -> bool:
         """Whether the settings ask for an engine that cannot live inside a learner."""
@@ -132,9 +136,6 @@ def make_plan(compute: Compute, engines: int, learners: int, overlap: bool, cpus
     cuda = compute.device_given(gpus) == "cuda"
     width = compute.tensor_parallel
     require(width == 1 or (cuda and compute.engine != "transformers"), "tensor_parallel needs vLLM on GPUs.")
-    require(
-        not compute.engine_memory or (cuda and compute.engine != "transformers"), "engine_memory needs vLLM on GPUs."
-    )
     require(
         not compute.share_weights or engines <= learners,
         f"compute.share_weights puts each engine inside a learner, and there are {learners}. Leave it out.",

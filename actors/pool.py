@@ -118,7 +118,7 @@ class Pool:
                 if isinstance(error.cause, UserError):
                     raise error.cause from None
                 raise
-            except ray.exceptions.RayActorError as error:
+            except (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError) as error:
                 raise Lost(f"One {self.role} died. If no node was lost, the usual cause is lack of memory.") from error
             except TimeoutError:
                 if not self._has_nodes():

@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from actors.spinning import spin_only_when_quiet
+
 OWN_PROCESS = {"EARWITNESS_OWN_PROCESS": "1"}
 """Ray starts our actors with this. Each then prepares itself on importing `actors`, before its arguments load torch."""
 OPENMP = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "10000"}
-"""Idle threads spin briefly, since waking one is slow, and then sleep. Spinning on beside other work, they would take
-the time of the very thread that they wait for."""
+"""Idle threads spin briefly, since waking one is slow, and then sleep. See `spinning` for a busy machine."""
 _QUIET_ERRORS = {"RAY_IGNORE_UNHANDLED_ERRORS": "1"}
 """An actor that cannot load fails again on its next call, which reports it. Ray would print it first as well."""
 _NO_HUB_KERNELS = {"USE_HUB_KERNELS": "NO"}
@@ -20,6 +21,8 @@ def prepare_process() -> None:
     """Call it before torch is imported, which is when OpenMP reads its settings. Variables that are set stay."""
     gc.set_threshold(100_000)  # At the usual 700, collecting takes a fifth of the time of importing torch and PEFT.
     os.environ.update(unless_set(OPENMP) | unless_set(_QUIET_ERRORS) | unless_set(_NO_HUB_KERNELS))
+    if OPENMP.items() <= os.environ.items():
+        spin_only_when_quiet()
 
 
 def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:

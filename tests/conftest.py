@@ -5,14 +5,13 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from actors.cluster import LOOPBACK, connect
-from actors.process import OPENMP
 from earwitness.models.adapters import Adapter
 from earwitness.models.family import open_model
 from tests.helpers import MODEL, TINY, write_tiny_questions
 from tests.moments import write_text_model
 
 # Spinning threads of idle actors would starve the busy ones.
-os.environ.update(LOOPBACK | OPENMP)
+os.environ.update(LOOPBACK, OMP_WAIT_POLICY="PASSIVE")
 os.environ.pop("RAY_ADDRESS", None)
 
 settings.register_profile(

@@ -89,7 +89,7 @@ class LoopSettings:
         require(self.seed >= 0, "--seed must be 0 or more.")
 
     def unused(self) -> dict[str, str]:
-        unused = {"lora": "with --adapter, which keeps its own shape"} if self.adapter else {}
+        unused = self.compute.unused() | ({"lora": "with --adapter, which keeps its own shape"} if self.adapter else {})
         unused |= self.tracking.unused()
         return unused | ({"reporting.dev_every": "without --dev"} if self.train and not self.dev else {})
 
@@ -223,4 +223,4 @@ class InferenceSettings:
         require(self.seed >= 0, "--seed must be 0 or more.")
 
     def unused(self) -> dict[str, str]:
-        return dict.fromkeys(_LEARNER, "in a job that trains nothing")
+        return self.compute.unused() | dict.fromkeys(_LEARNER, "in a job that trains nothing")

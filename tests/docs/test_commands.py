@@ -34,7 +34,7 @@ SMALL = {
     "adqa_gdpo": f"--model {MODEL} {TRAINING}",
     "adqa_sft": f"--model {MODEL} {TRAINING}",
     "adqa_mine": f"--model {MODEL} --max_tokens 2 --engines 1",
-    "adqa_answer": f"--model {MODEL} --max_tokens 2 --analyzers.without {' '.join(ROUTES)}",
+    "adqa_answer": f"--model {MODEL} --max_tokens 2",
     "uvcom_train": f"{RETRIEVAL} --features features --uvcom.width 16 --uvcom.heads 2",
     "sfabd_train": f"--epochs 1 --batch 2 {SFABD}",
     "sweep refinement": "--space {{refinement.alpha:[0]}}",
@@ -116,6 +116,9 @@ def test_the_manuals_commands_run_in_order(cluster, tmp_path, monkeypatch, text_
     for job, *flags in (command for page in ORDER for command in commands(ROOT / f"docs/{page}.md")):
         small = SMALL.get(job, SMALL.get(f"{job} {flags[0]}", "")).format(text_model=text_model).replace(":[", ":\\ [")
         more = [*shlex.split(small), *ON_CPU[: 2 if "--prompt" in flags else None]] if small else []
+        more += ["--analyzers.without", *ROUTES] * any(
+            re.search("--tagger|adqa_s[1-4]", flag) and job == "adqa_answer" for flag in flags
+        )
         more += ["--model", other_model] * ("adqa_qwen" in flags)
         importlib.import_module(f"jobs.{job}").main([*flags, *more])
         assert capsys.readouterr().out.strip(), job

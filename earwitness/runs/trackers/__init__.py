@@ -39,7 +39,7 @@ class Tracking:
     def __post_init__(self) -> None:
         for name in self.to:
             found = importlib.util.find_spec(name)  # A mere folder of that name, as W&B leaves, has no origin.
-            require(found and found.origin, f"--tracking.to {name} needs its client: pip install 'earwitness[{name}]'")
+            require(found and found.origin, f"--tracking.to {name} needs its client: `uv sync --extra {name}`")
 
     def unused(self) -> dict[str, str]:
         return {} if self.to else {"tracking.project": "without --tracking.to"}

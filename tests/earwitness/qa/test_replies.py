@@ -2,6 +2,8 @@
 
 import json
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -140,11 +142,11 @@ def test_any_reply_gives_a_position_or_none_and_a_lone_letter_is_that_letter(rep
 )
 def test_time_grows_only_with_the_length(piece):
     def seconds(repeats):
-        start = time.process_time()
-        read_reply(piece * repeats + "x B", [*RINGS, "a " * (repeats // 4) + "b"])
-        return time.process_time() - start
+        """The best of three, with no garbage collection."""
+        read = partial(read_reply, piece * repeats + "x B", [*RINGS, "a " * (repeats // 4) + "b"])
+        return min(timeit.repeat(read, timer=time.thread_time, repeat=3, number=1))
 
-    assert seconds(16_000) < 30 * seconds(2_000) + 0.05  # A square law would give 64 times.
+    assert seconds(8000) < 100 * seconds(500) + 0.05  # A square law would give 256 times.
 
 
 def test_adqa_score_reads_replies(tmp_path, capsys):
