@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from actors.compute import Plan
+from actors.process import release_free_memory
 from actors.rendezvous import Rendezvous, join_group
 from earwitness.models.adapters import Adapter, LoraSettings
 from earwitness.models.family import Model
@@ -59,6 +60,7 @@ class ZeroRank(Rank):
 
     def checkpoint(self, step: int) -> Checkpoint | None:
         """All ranks end up with the same, so only the first sends it."""
+        release_free_memory()  # The driver is about to hold several copies.
         checkpoint = super().checkpoint(step)
         return checkpoint if self.rank == 0 else None
 

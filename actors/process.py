@@ -1,5 +1,6 @@
 """How our own processes run: a job's driver and its actors. A program that only imports us is left as it is."""
 
+import ctypes
 import gc
 import os
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,12 @@ def prepare_process() -> None:
     os.environ.update(unless_set(OPENMP) | unless_set(_QUIET_ERRORS) | unless_set(_NO_HUB_KERNELS))
     if OPENMP.items() <= os.environ.items():
         spin_only_when_quiet()
+
+
+def release_free_memory() -> None:
+    """glibc keeps the memory that a backward pass has freed, where no other process can use it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:

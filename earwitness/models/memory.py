@@ -41,7 +41,7 @@ class Hardware:
 
     def logit_rows(self, sizes: Sizes) -> int:
         """A GPU reads the head once for each chunk, and a CPU gains more from a chunk that stays in its cache."""
-        return 2048 if self.cuda else max(1, (1 << 24) // sizes.vocabulary)
+        return 2048 if self.cuda else max(1, (1 << 23) // sizes.vocabulary)
 
 
 @dataclass(frozen=True)

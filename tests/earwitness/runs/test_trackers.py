@@ -96,5 +96,5 @@ def test_a_tracker_that_fails_or_hangs_does_not_stop_the_job(run, monkeypatch, c
 
 def test_a_missing_client_is_named_at_the_start(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(UserError, match=r"pip install 'earwitness\[wandb\]'"):
+    with pytest.raises(UserError, match="uv sync --extra wandb"):
         Tracking(("wandb",))
