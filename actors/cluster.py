@@ -81,7 +81,8 @@ def private_environment() -> Iterator[None]:
 def _start(options: dict[str, Any]) -> None:
     workers = {"env_vars": OWN_PROCESS | {"HOME": str(Path.home())}}  # Their model caches are in the real one.
     no_cuda = {"num_gpus": 0} if sys.platform == "darwin" else {}  # Ray counts Apple's GPU as one.
-    with private_environment():
+    # Ray would start a worker in advance, which never serves ours, since they have an environment of their own.
+    with private_environment(), environment({"RAY_enable_worker_prestart": "0"}):
         defaults = {"include_dashboard": False, "logging_level": logging.ERROR, "runtime_env": workers}
         ray.init(address="local", **(defaults | no_cuda | options))
 

@@ -71,7 +71,7 @@ def write_inputs(folder: Path, times: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--until", choices=COMMANDS, help="stop after this job")
+    parser.add_argument("--only", nargs="+", choices=COMMANDS, help="these jobs, with any whose results they read")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         write_moss(Path(scratch, "model"), shape=TINY)
@@ -82,10 +82,10 @@ def main() -> None:
                 for job, flags in COMMANDS.items()
             }
             for name, command in (commands | {"Finder.find": ["-c", FIND]}).items():
+                if options.only and name not in options.only:
+                    continue
                 seconds, memory = watch([sys.executable, *command], cwd=folder, stdout=subprocess.DEVNULL)
                 print(f"{name} x{times}: {seconds:.1f} s, {memory:.2f} GB", flush=True)
-                if name == options.until:
-                    break
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -29,6 +29,9 @@ class Layers:
         # Only `forward` is replaced, so that a layer's hooks, such as DeepStack's, stay outside the graph.
         for depth, layer in enumerate(network.decoder.layers):
             layer.forward = partial(self._layer, depth, layer)
+        for module in network.decoder.layers.modules() if self.sizes.item < 4 else ():
+            if type(module).__name__.endswith("RMSNorm"):
+                module.__class__ = _keeping_only_its_input(type(module))
 
     def compile(self, backend: str = "inductor") -> None:
         """One graph for each length serves every layer. Each is compiled when it is first needed."""
@@ -70,6 +73,18 @@ def padded_length(tokens: int, micro_batch_tokens: int) -> int:
     while tokens > SHAPES * step:
         step *= 2
     return step * math.ceil(tokens / step)
+
+
+@cache
+def _keeping_only_its_input(norm: Any) -> Any:
+    """transformers' norms keep a float32 copy of a bfloat16 input. Working them out again costs next to nothing."""
+
+    def forward(self: nn.Module, x: Tensor) -> Tensor:
+        if not x.requires_grad or torch.compiler.is_compiling():
+            return norm.forward(self, x)
+        return checkpoint(norm.forward, self, x, use_reentrant=False, preserve_rng_state=False)
+
+    return type(f"Lean{norm.__name__}", (norm,), {"forward": forward})
 
 
 def _plain_layer(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], hidden: Tensor) -> Tensor:

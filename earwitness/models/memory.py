@@ -32,7 +32,7 @@ class Hardware:
     @property
     def runtime(self) -> float:
         """What a process takes before it loads a model: CUDA's context, or on a CPU the libraries."""
-        return 0.7e9 if self.cuda else 1.0e9
+        return 0.7e9 if self.cuda else 1.1e9
 
     @property
     def largest_micro_batch(self) -> int:

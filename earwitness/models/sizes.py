@@ -61,9 +61,8 @@ class Sizes:
         """
         if key_copies is None:
             return tokens * self.item * (4 * self.hidden + 3 * self.queries + 3 * self.keys + 3 * self.feed_forward)
-        norms = 4 * (2 * self.hidden + self.queries + self.keys)
-        numbers = 2 * self.hidden + 3 * self.queries + 2 * key_copies * self.keys + 4 * self.feed_forward
-        return tokens * (norms + self.item * numbers)
+        numbers = 4 * self.hidden + 4 * self.queries + (1 + 2 * key_copies) * self.keys + 4 * self.feed_forward
+        return tokens * self.item * numbers
 
     def activations(self, tokens: int, key_copies: float | None, recomputed: int) -> float:
         """A recomputed layer keeps only its input. The layer that is being worked on takes twice its share."""
