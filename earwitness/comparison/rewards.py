@@ -23,7 +23,7 @@ def measure_rewards(entries: Sequence[Entry]) -> Measured:
     earned = [_earned(entry) for entry in entries]
     sets = [_dev_set(entry) for entry in entries if entry.file]
     if len({own.digest for own in sets}) == 1 and not any(own.find([]) for own in sets):
-        ids = list(max(earned, key=len))
+        ids = max((list(own) for own in earned), key=len)
         types, clusters = [""] * len(ids), ids
         notes = [f"{sets[0].location} has changed or is gone, so the intervals take each row's audio to be its own."]
     else:

@@ -30,8 +30,8 @@ class Layers:
         for depth, layer in enumerate(network.decoder.layers):
             layer.forward = partial(self._layer, depth, layer)
         for module in network.decoder.layers.modules() if self.sizes.item < 4 else ():
-            if type(module).__name__.endswith("RMSNorm"):
-                module.__class__ = _keeping_only_its_input(type(module))
+            if (kind := module.__class__).__name__.endswith("RMSNorm"):
+                module.__class__ = _keeping_only_its_input(kind)
 
     def compile(self, backend: str = "inductor") -> None:
         """One graph for each length serves every layer. Each is compiled when it is first needed."""

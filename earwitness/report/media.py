@@ -1,6 +1,7 @@
 """Charts and sounds as data URIs."""
 
 import base64
+import colorsys
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import hsv_to_rgb, to_hex
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -67,7 +68,7 @@ def overlaid_curves(runs: Sequence[Sequence[Mapping[str, Any]]], names: Sequence
 
 def colour_at(place: int) -> str:
     """Past our own colours, hues go round by the golden angle, so that no two are the same."""
-    return COLOURS[place] if place < len(COLOURS) else to_hex(hsv_to_rgb((place * 0.382 % 1, 0.8, 0.5)))
+    return COLOURS[place] if place < len(COLOURS) else to_hex(colorsys.hsv_to_rgb(place * 0.382 % 1, 0.8, 0.5))
 
 
 def _draw_line(axes: Any, points: np.ndarray, colour: str) -> None:
