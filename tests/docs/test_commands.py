@@ -29,7 +29,7 @@ RETRIEVAL = "--epochs 1 --batch 2 --encoder whisper --encoding.model openai/whis
 SFABD = "--sfabd.width 8 --sfabd.depth 1 --sfabd.text_model {text_model}"
 SMALL = {
     "gdpo_train": f"--model {MODEL} {TRAINING}",
-    "sft_train": f"--model {MODEL} {TRAINING}",
+    "sft_train": f"--model {MODEL} {TRAINING} --sampling.max_tokens 40",
     "generate": f"--model {MODEL} --max_tokens 4",
     "adqa_gdpo": f"--model {MODEL} {TRAINING}",
     "adqa_sft": f"--model {MODEL} {TRAINING}",

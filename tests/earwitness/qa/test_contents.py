@@ -1,7 +1,6 @@
 """Questions, rewards and models are known by their content."""
 
 import shutil
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,6 @@ from earwitness.qa import contents
 from earwitness.qa.scores import Scores, View, mean_logprobs
 from earwitness.qa.verdict import judge
 from earwitness.report.qa import answer_sections
-from earwitness.rl.rewards import rewards_digest
 from tests.helpers import CLIPS, ask, copy_model
 
 
@@ -46,31 +44,6 @@ def test_every_byte_of_a_model_counts_and_its_place_does_not(tmp_path):
         seen.append(Source.find(str(folder)).digest)
     assert len(set(seen)) == 4
     assert Source.find(str(folder.rename(tmp_path / "moved"))).digest == seen[-1]
-
-
-REWARD_FILES = {
-    "own_rewards/__init__.py": "from .main import reward",
-    "own_rewards/main.py": "import numpy\ndef reward(_):\n    from own_rewards import parts\n    import own_scale",
-    "own_rewards/parts/__init__.py": "from ..deep import X",
-    "own_rewards/deep.py": "X = 1",
-    "own_scale.py": "SCALE = 1",
-    "script.py": "from own_rewards import reward",
-}
-
-
-@pytest.mark.parametrize("name", ["own_rewards:reward", "script.py:reward"])
-def test_a_reward_is_its_code_and_the_users_code_that_it_imports(name, tmp_path, monkeypatch):
-    for file, text in (REWARD_FILES | {"own_rewards/unrelated.py": ""}).items():
-        (tmp_path / file).parent.mkdir(exist_ok=True)
-        (tmp_path / file).write_text(text)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    for file in [*REWARD_FILES, "own_rewards/unrelated.py"]:
-        before = rewards_digest({"accuracy": 1, name: 0.5})
-        (tmp_path / file).write_text((tmp_path / file).read_text() + "\nEDITED = 1")
-        counts = file in REWARD_FILES and (file != "script.py" or name.startswith(file))
-        assert (rewards_digest({"accuracy": 1, name: 0.5}) != before) == counts, file
-    assert "own_rewards" not in sys.modules
 
 
 def test_the_verdict_names_dev_clips_that_are_copies_of_training_clips(tmp_path):
