@@ -2,7 +2,7 @@
 # The devel image, because DeepSpeed looks for nvcc and vLLM compiles kernels when it starts.
 FROM nvidia/cuda:13.0.2-devel-ubuntu24.04
 
-# KubeRay's probes use wget, and the cluster launcher ssh and rsync.
+# Older KubeRay probes with wget, and the cluster launcher uses ssh and rsync.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends openssh-client python3-venv rsync wget \
     && rm -rf /var/lib/apt/lists/* \

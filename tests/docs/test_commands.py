@@ -67,13 +67,13 @@ def write_moment_files():
     rows = [{"qid": n, "query": f"sound {n}", "vid": f"r{n}", "relevant_windows": [[1, 3]]} for n in range(5)]
     for folder in (
         "recordings",
-        "data/CharadesSTA/I3D",
+        "data/CharadesSTA/I3D/features",
         *(f"data/lighthouse/data/{Path(x).parent}" for x in LIGHTHOUSE),
     ):
         Path(folder).mkdir(parents=True)
     for row in rows:
         write_noise(f"recordings/{row['vid']}.wav", seconds=5, seed=row["qid"])
-        np.save(f"data/CharadesSTA/I3D/{row['vid']}.npy", np.random.default_rng(0).normal(size=(20, 8)))
+        np.save(f"data/CharadesSTA/I3D/features/{row['vid']}.npy", np.random.default_rng(0).normal(size=(20, 8)))
     for copy in ("data/clotho-moment", "data/castella"):
         shutil.copytree("recordings", copy)
     write_noise("field.wav", seconds=5)
